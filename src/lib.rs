@@ -10,4 +10,20 @@
     deny(clippy::print_stdout, clippy::print_stderr)
 )]
 
+pub mod cli;
+mod commands;
+mod config;
+mod error;
+mod node;
 pub mod policy;
+mod shared;
+mod sys;
+
+pub use error::Exit;
+
+/// Runs the command line. The calling process must have a single thread, because this forks.
+pub fn run() -> Exit {
+    sys::raw::prepare_process();
+    sys::failpoint::arm();
+    commands::run(clap::Parser::parse())
+}

@@ -21,6 +21,10 @@ pub struct NodeName(String);
 pub struct NotANodeName(String);
 
 impl NodeName {
+    pub fn unnamed() -> Self {
+        Self("unnamed".to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

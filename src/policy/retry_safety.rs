@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::decision::Facts;
 use super::format::Format;
 use super::version::Version;
 
@@ -38,6 +39,15 @@ impl<C: Clone + PartialEq> SavedFiles<C> {
             base: Files::new(),
             dirty: Files::new(),
         }
+    }
+
+    /// What an attempt goes on from. A finished checkpoint ends the need for any `stored` copies,
+    /// also when it was the stock script that finished it.
+    pub fn resume(stored: Option<Self>, facts: &Facts, booted_with: Option<&Version>) -> Self {
+        let afresh = || Self::settled(facts.applied_version().or(booted_with).cloned());
+        stored
+            .filter(|_| facts.finished_version().is_none())
+            .unwrap_or_else(afresh)
     }
 
     /// Takes note of the `current` files, and returns those to restore before trying `target`.

@@ -24,6 +24,22 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// The same for serialized JSON, in which only ASCII's control characters are escaped already.
+pub fn escape_json(json: String) -> String {
+    let is_raw = |c: char| c != '\n' && needs_escape(c);
+    if !json.contains(is_raw) {
+        return json;
+    }
+    let spell = |c: char| {
+        if is_raw(c) {
+            format!("\\u{:04x}", c as u32)
+        } else {
+            c.to_string()
+        }
+    };
+    json.chars().map(spell).collect()
+}
+
 fn needs_escape(c: char) -> bool {
     // The two ranges hold the Unicode line separators and the marks that reorder text.
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

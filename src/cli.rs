@@ -1,0 +1,231 @@
+//! The command line. The man pages and the shell completions come from these definitions.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+
+use crate::config::Action;
+use crate::config::duration::{self, Timeout};
+use crate::config::file::UserPath;
+use crate::policy::node_name::NodeName;
+use crate::policy::version::Version;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  up to date, updated, nothing published, paused, or converged
+  1  the update failed or is still to come, the fleet has not converged, or a check failed
+  2  bad usage or configuration
+  3  shared storage timed out or failed, or the trigger is not a version
+  4  local state could not be read or written; the action has not run
+  5  another run holds the lock";
+
+/// Applies in-place cluster updates on AWS ParallelCluster compute and login nodes
+///
+/// A systemd timer runs `check` every minute. It compares a trigger file on storage shared with the
+/// head node to a local checkpoint, and runs the update action when they differ. With no command,
+/// `check` runs. A DURATION is a number of seconds, or has a unit: 500ms, 20s, 30m, 2h.
+#[derive(Parser)]
+#[command(version, after_long_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub check: CheckFlags,
+    #[command(flatten)]
+    pub settings: SettingFlags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one tick: apply the published version if this node lacks it
+    Check(CheckFlags),
+    /// Show this node's state; changes nothing and needs no root
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hold updates on this node
+    Pause {
+        /// Why, for `status` and `fleet` to show
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Resume after this long [default: only on `resume`]
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: Option<Timeout>,
+    },
+    /// End a pause
+    Resume,
+    /// Check the installation, and name the remedy for each finding
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace the trigger, on the head node of a fleet with a custom action
+    Publish(PublishFlags),
+    /// Show which nodes have the published version, and why the others do not
+    Fleet(FleetFlags),
+    /// Leave the node fit for the stock script. The packages run this on removal.
+    #[command(hide = true)]
+    HandBack,
+}
+
+#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CheckFlags {
+    /// Print the decision; write and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Run the action whatever the checkpoint and the backoff say
+    #[arg(long)]
+    pub force: bool,
+    /// Print only errors; the log file still gets every line
+    #[arg(long)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("waiting").multiple(true).requires("wait")
+    .args(["timeout", "nodes", "nodes_from", "ignore_silent"]))]
+pub struct PublishFlags {
+    /// One line of text, of at most 1,024 bytes
+    #[arg(id = "new_version", value_name = "VERSION")]
+    pub version: Version,
+    /// Go on as `fleet wait`
+    #[arg(long)]
+    pub wait: bool,
+    /// Publish even on a ParallelCluster head node
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub waiting: WaitFlags,
+    #[command(flatten)]
+    pub expected: ExpectedNodes,
+}
+
+#[derive(Args)]
+pub struct FleetFlags {
+    #[command(subcommand)]
+    pub command: Option<FleetCommand>,
+    #[command(flatten)]
+    pub view: FleetView,
+}
+
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct FleetView {
+    /// Print JSON, with every node
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub expected: ExpectedNodes,
+}
+
+#[derive(Subcommand)]
+pub enum FleetCommand {
+    /// Wait until every expected node is up to date
+    Wait {
+        #[command(flatten)]
+        waiting: WaitFlags,
+        #[command(flatten)]
+        view: FleetView,
+    },
+    /// Remove the old reports of silent nodes
+    Prune {
+        /// Keep reports that are younger than this
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        older_than: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct WaitFlags {
+    /// Give up after this long
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    pub timeout: Timeout,
+}
+
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct ExpectedNodes {
+    /// Expect exactly these nodes, as a Slurm host list [default: those with a report]
+    #[arg(long, value_name = "HOSTLIST")]
+    pub nodes: Option<String>,
+    /// Expect the nodes in this file, one name or host list a line; - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub nodes_from: Option<PathBuf>,
+    /// Leave out silent nodes, from three minutes after the publish
+    #[arg(long)]
+    pub ignore_silent: bool,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Settings")]
+pub struct SettingFlags {
+    /// Put every default path under DIR
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub root: Option<UserPath>,
+    /// The config file [default: /etc/parallelcluster/pcluster-check-update.json]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub config: Option<UserPath>,
+    /// The published version [default: /opt/parallelcluster/shared/update_trigger]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub trigger_file: Option<UserPath>,
+    /// This node's version [default: /opt/parallelcluster/scripts/update_checkpoint]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub checkpoint_file: Option<UserPath>,
+    /// The update program, or `builtin` [default: ParallelCluster's script]
+    #[arg(long, global = true, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    pub action: Option<Action>,
+    /// The limit for each read, and each access to shared storage [default: 20s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub read_timeout: Option<Timeout>,
+    /// The limit for the action [default: from /etc/chef/dna.json, else 30m]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub node_bootstrap_timeout: Option<Timeout>,
+    /// The time between SIGTERM and SIGKILL [default: 10s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub kill_grace: Option<Timeout>,
+    /// The log [default: /var/log/parallelcluster/pcluster-check-update.log]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub log_file: Option<UserPath>,
+    /// This node's name in reports [default: its Slurm name, else its short host name]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub node_name: Option<NodeName>,
+    /// How long the built-in action waits for its dna files [default: 5m]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub dna_timeout: Option<Timeout>,
+}
+
+impl CheckFlags {
+    /// Flags may stand before the command and after it.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            dry_run: self.dry_run || other.dry_run,
+            force: self.force || other.force,
+            quiet: self.quiet || other.quiet,
+        }
+    }
+}
+
+impl FleetView {
+    /// Flags may stand before the command and after it.
+    pub fn or(self, other: Self) -> Self {
+        let (first, second) = (self.expected, other.expected);
+        Self {
+            json: self.json || other.json,
+            expected: ExpectedNodes {
+                nodes: first.nodes.or(second.nodes),
+                nodes_from: first.nodes_from.or(second.nodes_from),
+                ignore_silent: first.ignore_silent || second.ignore_silent,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definitions_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,277 @@
+//! `doctor`'s checks of files and directories.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::{Finding, Grade, failed, ok, warning};
+use crate::config::{Action, Settings, paths};
+use crate::node::identity::Dna;
+use crate::node::records;
+use crate::policy::time::spoken;
+use crate::shared::inspect::{self, Entry};
+use crate::shared::trigger;
+use crate::sys::{self, file};
+
+type Findings = Vec<(&'static str, Finding)>;
+
+const SLOW_READ: Duration = Duration::from_secs(1);
+const NETWORK_FILESYSTEMS: [&str; 6] = ["nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph"];
+const CHECK_STORAGE: &str =
+    "check the head node's NFS server or the EFS mount target, and the network between";
+
+pub fn shared_storage(settings: &Settings, dna: &Dna) -> Findings {
+    let path = &settings.trigger_file;
+    let started = Instant::now();
+    let read = trigger::read(settings);
+    let latency =
+        Duration::from_millis(started.elapsed().as_millis().try_into().unwrap_or(u64::MAX));
+    let trigger = match read {
+        // Each further look would cost another timeout.
+        Err(error) if latency >= settings.read_timeout => {
+            return vec![("trigger", failed(error, CHECK_STORAGE))];
+        }
+        Err(error) => failed(
+            error,
+            "on the head node, make it a file with mode 0644 that holds one version",
+        ),
+        Ok(trigger) => {
+            let content = match (&trigger.version, trigger.modified_at) {
+                (Some(version), _) => format!("holds {version}"),
+                (None, Some(_)) => "is empty".to_owned(),
+                (None, None) => "does not exist, so nothing is published".to_owned(),
+            };
+            let detail = format!(
+                "{} {content}; read in {} ms",
+                path.display(),
+                latency.as_millis()
+            );
+            let slow = SLOW_READ.min(settings.read_timeout / 2);
+            if latency > slow {
+                warning(
+                    format_args!("{detail}, over {}", spoken(slow)),
+                    CHECK_STORAGE,
+                )
+            } else {
+                ok(detail)
+            }
+        }
+    };
+    vec![
+        ("trigger", trigger),
+        ("trigger-permissions", permissions(settings, path)),
+        ("shared-mount", mount(settings, dna)),
+    ]
+}
+
+fn mount(settings: &Settings, dna: &Dna) -> Finding {
+    let directory = file::directory_of(&settings.trigger_file);
+    let shown = directory.display();
+    let remedy = "mount it from the head node or EFS; before ParallelCluster 3.16, login nodes do not mount it from EFS";
+    match inspect::mount(directory, settings.read_timeout) {
+        Err(error) => failed(format_args!("{shown}: {error}"), remedy),
+        Ok(Some(mount))
+            if mount.exact || NETWORK_FILESYSTEMS.contains(&mount.filesystem.as_str()) =>
+        {
+            ok(format_args!(
+                "{shown} is on the {} mount {}",
+                mount.filesystem,
+                mount.point.display()
+            ))
+        }
+        Ok(_) => match dna.node_type().as_deref() {
+            Some("HeadNode") => ok(format_args!(
+                "{shown} is local, as it may be on a head node"
+            )),
+            Some(_) => failed(
+                format_args!("{shown} is not a mount, so its trigger never changes"),
+                remedy,
+            ),
+            None => warning(
+                format_args!("{shown} is not a mount"),
+                "mount it, unless this host serves it",
+            ),
+        },
+    }
+}
+
+pub fn action(settings: &Settings, dna: &Dna) -> Findings {
+    let program = match settings.action() {
+        Action::Program(program, _) => in_path(program),
+        Action::Builtin => return vec![("action", builtin(settings, dna))],
+    };
+    let shown = program.display();
+    // A custom action may live on shared storage.
+    let chain = inspect::chain(&program, &settings.root.0, settings.read_timeout);
+    let finding = match chain
+        .as_ref()
+        .map(|chain| chain.first().filter(|entry| entry.path == program))
+    {
+        Err(error) => failed(
+            format_args!("{shown}: {error}"),
+            "make it reachable, or set `action`",
+        ),
+        Ok(None) => failed(
+            format_args!("{shown} does not exist"),
+            "install it, or set `action` in the config file",
+        ),
+        Ok(Some(entry)) if !entry.is_file => failed(
+            format_args!("{shown} is not a file"),
+            "set `action` to a program",
+        ),
+        Ok(Some(entry)) if entry.mode & 0o111 == 0 => failed(
+            format_args!("{shown} is not executable"),
+            format_args!("chmod u+x {shown}"),
+        ),
+        Ok(Some(_)) => ok(format_args!("{shown} is executable")),
+    };
+    let permissions = chain.ok().map(|chain| {
+        (
+            "action-permissions",
+            judge_chain(settings, &program, &chain),
+        )
+    });
+    [("action", finding)]
+        .into_iter()
+        .chain(permissions)
+        .collect()
+}
+
+fn builtin(settings: &Settings, dna: &Dna) -> Finding {
+    let path = settings.root.join(paths::NODE_DNA);
+    match dna.launch_template_id() {
+        Some(id) => ok(format_args!(
+            "builtin, for the launch template {id} in {}",
+            path.display()
+        )),
+        None => failed(
+            format_args!(
+                "builtin needs cluster.launch_template_id from {}",
+                path.display()
+            ),
+            "copy that file from another node of the same compute resource or login pool",
+        ),
+    }
+}
+
+fn in_path(program: PathBuf) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(&program));
+    candidates
+        .find(|candidate| program.is_relative() && candidate.is_file())
+        .unwrap_or(program)
+}
+
+fn permissions(settings: &Settings, path: &Path) -> Finding {
+    match inspect::chain(path, &settings.root.0, settings.read_timeout) {
+        Ok(chain) => judge_chain(settings, path, &chain),
+        Err(error) => failed(
+            format_args!("{}: {error}", path.display()),
+            "make it reachable",
+        ),
+    }
+}
+
+/// Whoever can write the file, or replace it in a directory above, decides what root runs.
+fn judge_chain(settings: &Settings, path: &Path, chain: &[Entry]) -> Finding {
+    // Under `--root`, that directory's owner stands for root.
+    let admin = settings
+        .root
+        .0
+        .metadata()
+        .map_or(0, |metadata| metadata.uid());
+    let file_exists = chain.first().is_some_and(|entry| entry.path == path);
+    for entry in chain {
+        let shown = entry.path.display();
+        let lets = format!("which lets an ordinary user change {}", path.display());
+        let sticky = !entry.is_file && entry.mode & 0o1000 != 0 && file_exists;
+        if ![0, admin].contains(&entry.uid) {
+            return failed(
+                format_args!("{shown} belongs to uid {}, {lets}", entry.uid),
+                format_args!("chown root {shown}"),
+            );
+        }
+        if entry.mode & 0o022 != 0 && !sticky {
+            let mode = entry.mode & 0o7777;
+            return failed(
+                format_args!("{shown} has mode {mode:04o}, {lets}"),
+                format_args!("chmod go-w {shown}"),
+            );
+        }
+    }
+    ok(format_args!("only root can change {}", path.display()))
+}
+
+pub fn local_state(settings: &Settings) -> Findings {
+    let directory = settings.root.join(paths::RECORDS);
+    let (facts, damage) = records::load_facts(settings);
+    let mut findings = vec![
+        (
+            "checkpoint",
+            writable(file::directory_of(&settings.checkpoint_file), true),
+        ),
+        ("local-state", writable(&directory, true)),
+        ("lock", writable(&settings.root.join(paths::LOCK), false)),
+    ];
+    let remedy =
+        "the next attempt replaces a damaged state.json, and `resume` removes a damaged pause.json";
+    findings.extend(
+        damage
+            .iter()
+            .map(|damage| ("records", warning(damage, remedy))),
+    );
+    let pause = facts.pause_at(sys::now());
+    findings.extend(pause.map(|pause| {
+        (
+            "pause",
+            warning(
+                format_args!("updates are {pause}"),
+                "pcluster-check-update resume",
+            ),
+        )
+    }));
+    findings
+}
+
+pub fn log(settings: &Settings) -> Finding {
+    writable(&settings.log_file, false)
+}
+
+/// What is missing will be created, so the nearest thing that exists is what counts.
+fn writable(path: &Path, is_directory: bool) -> Finding {
+    let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+    let unwritable = |cause: &dyn std::fmt::Display, remedy| {
+        failed(
+            format_args!("{} cannot be written: {cause}", path.display()),
+            remedy,
+        )
+    };
+    if existing.is_dir() != (is_directory || existing != path) {
+        return unwritable(
+            &format_args!("{} is in the way", existing.display()),
+            "move it away",
+        );
+    }
+    match access(existing, AccessFlags::W_OK).map_err(std::io::Error::from) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied && !sys::is_root() => {
+            Finding {
+                result: Grade::Warning,
+                ..unwritable(&error, "run `doctor` as root to check this")
+            }
+        }
+        Err(error) => unwritable(
+            &error,
+            "remount its filesystem read-write, or correct its permissions",
+        ),
+        Ok(()) if existing.is_dir() || existing.is_file() => match fs2::free_space(existing) {
+            Ok(0) => unwritable(&"its filesystem is full", "free some space"),
+            _ => ok(format_args!("{} is writable", path.display())),
+        },
+        Ok(()) => warning(
+            format_args!("{} is not a regular file", path.display()),
+            "make it one",
+        ),
+    }
+}

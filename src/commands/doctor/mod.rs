@@ -1,0 +1,137 @@
+//! `doctor`. It changes nothing.
+
+mod files;
+mod units;
+
+use std::fmt::{Display, Write};
+
+use serde::Serialize;
+
+use super::output;
+use crate::cli::SettingFlags;
+use crate::config::Settings;
+use crate::error::{Exit, Result};
+use crate::node::identity::Dna;
+use crate::policy::format::Format;
+use crate::policy::text::escape;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    result: Grade,
+    detail: String,
+    remedy: String,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+fn ok(detail: impl Display) -> Finding {
+    Finding {
+        result: Grade::Ok,
+        detail: detail.to_string(),
+        remedy: String::new(),
+    }
+}
+
+fn warning(detail: impl Display, remedy: impl Display) -> Finding {
+    Finding {
+        result: Grade::Warning,
+        detail: detail.to_string(),
+        remedy: remedy.to_string(),
+    }
+}
+
+fn failed(detail: impl Display, remedy: impl Display) -> Finding {
+    Finding {
+        result: Grade::Failed,
+        ..warning(detail, remedy)
+    }
+}
+
+pub fn run(flags: &SettingFlags, json: bool) -> Result<Exit> {
+    let checks = examine(flags);
+    if json {
+        output::json(&serde_json::json!({ "format": Format, "checks": checks }))?;
+    } else {
+        output::lines(&render(&checks))?;
+    }
+    let any_failed = checks
+        .iter()
+        .any(|check| check.finding.result == Grade::Failed);
+    Ok(if any_failed {
+        Exit::Failed
+    } else {
+        Exit::Success
+    })
+}
+
+fn examine(flags: &SettingFlags) -> Vec<Check> {
+    let (settings, config) = match Settings::load(flags) {
+        Ok(settings) => {
+            let state = if settings.config_file.exists() {
+                "is valid"
+            } else {
+                "is absent, so the defaults apply"
+            };
+            let finding = ok(format_args!("{} {state}", settings.config_file.display()));
+            (settings, finding)
+        }
+        Err(error) => (
+            Settings::without_config_file(flags),
+            failed(
+                error,
+                "correct the file; no tick runs until then, and the checks below use the defaults",
+            ),
+        ),
+    };
+    let dna = Dna::read_or_empty(&settings);
+    let mut findings = vec![("config", config)];
+    findings.extend(files::shared_storage(&settings, &dna));
+    if dna.is_head_node() {
+        findings.push(("timer", units::no_timer(&settings)));
+    } else {
+        findings.extend(files::action(&settings, &dna));
+        findings.extend(files::local_state(&settings));
+        findings.extend([
+            ("timer", units::timer(&settings)),
+            ("exec-start", units::exec_start(&settings)),
+        ]);
+    }
+    findings.push(("log", files::log(&settings)));
+    findings
+        .into_iter()
+        .map(|(name, finding)| Check { name, finding })
+        .collect()
+}
+
+fn render(checks: &[Check]) -> String {
+    let mut text = String::new();
+    for Check { name, finding } in checks {
+        let (word, style) = match finding.result {
+            Grade::Ok => ("ok", output::GOOD),
+            Grade::Warning => ("warning", output::WAITING),
+            Grade::Failed => ("failed", output::BAD),
+        };
+        let _ = writeln!(
+            text,
+            "{style}{word:<7}{style:#}  {name:<19}  {}",
+            escape(&finding.detail)
+        );
+        if !finding.remedy.is_empty() {
+            let _ = writeln!(text, "{:30}Remedy: {}", "", escape(&finding.remedy));
+        }
+    }
+    text
+}

@@ -1,0 +1,74 @@
+//! `doctor`'s checks of the timer and the service.
+
+use std::io;
+use std::path::Path;
+
+use super::{Finding, failed, ok, warning};
+use crate::config::Settings;
+use crate::node::systemd::{self, SERVICE, TIMER};
+
+pub fn timer(settings: &Settings) -> Finding {
+    match timer_state(settings) {
+        Err(error) => unanswered(TIMER, &error),
+        Ok(state) if state == "active" => ok(format_args!("{TIMER} is active")),
+        Ok(state) => failed(
+            format_args!("{TIMER} is {state}, so this node gets no updates"),
+            format_args!("once the node's bootstrap has finished: systemctl enable --now {TIMER}"),
+        ),
+    }
+}
+
+pub fn no_timer(settings: &Settings) -> Finding {
+    match timer_state(settings) {
+        Ok(state) if state == "active" => warning(
+            format_args!("{TIMER} is active, but a head node applies no updates"),
+            format_args!("systemctl disable --now {TIMER}"),
+        ),
+        _ => ok(format_args!("{TIMER} is not expected on a head node")),
+    }
+}
+
+pub fn exec_start(settings: &Settings) -> Finding {
+    let commands = match systemd::property(settings, SERVICE, "ExecStart") {
+        Ok(commands) => commands,
+        Err(error) => return unanswered(SERVICE, &error),
+    };
+    // Each is `{ path=/usr/bin/x ; argv[]=/usr/bin/x y ; ... }`.
+    let programs: Vec<&str> = commands
+        .iter()
+        .filter_map(|it| Some(it.split_once("path=")?.1.split_once(" ;")?.0))
+        .collect();
+    let is_this_program = |program: &str| {
+        let (theirs, ours) = (Path::new(program).canonicalize(), std::env::current_exe());
+        matches!((theirs, ours), (Ok(theirs), Ok(ours)) if theirs == ours)
+    };
+    let remedy = format!(
+        "install the package and run `systemctl daemon-reload`; `systemctl cat {SERVICE}` shows what overrides it"
+    );
+    match programs[..] {
+        [program] if is_this_program(program) => ok(format_args!("{SERVICE} runs {program}")),
+        [program] if Path::new(program).ends_with(env!("CARGO_PKG_NAME")) => warning(
+            format_args!("{SERVICE} runs {program}, another copy of this program"),
+            format_args!("run `{program} doctor`"),
+        ),
+        [] => failed(format_args!("{SERVICE} runs nothing"), remedy),
+        _ => failed(
+            format_args!(
+                "{SERVICE} runs {}, not just this program",
+                programs.join(" and ")
+            ),
+            remedy,
+        ),
+    }
+}
+
+fn timer_state(settings: &Settings) -> io::Result<String> {
+    Ok(systemd::property(settings, TIMER, "ActiveState")?.concat())
+}
+
+fn unanswered(unit: &str, error: &io::Error) -> Finding {
+    warning(
+        format_args!("{unit} was not checked: {error}"),
+        "run `doctor` on the booted node",
+    )
+}

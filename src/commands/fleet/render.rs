@@ -1,0 +1,114 @@
+//! The fleet as a few lines, or as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use crate::commands::output;
+use crate::error::Result;
+use crate::policy::fleet::{Fleet, Group};
+use crate::policy::format::Format;
+use crate::policy::hostlist;
+use crate::policy::status::{State, Status};
+use crate::policy::text::{counted, escape};
+use crate::policy::version::Version;
+
+/// Nobody acts on the list of healthy nodes, so it is cut at this length.
+const HEALTHY_LIST_BYTES: usize = 200;
+
+#[derive(Serialize)]
+struct Json<'a> {
+    format: Format,
+    version: Option<&'a Version>,
+    converged: bool,
+    nodes: &'a [Status],
+}
+
+pub fn json(fleet: &Fleet) -> Result<()> {
+    let version = fleet.trigger.version.as_ref();
+    output::json(&Json {
+        format: Format,
+        version,
+        converged: fleet.converged(),
+        nodes: &fleet.nodes,
+    })
+}
+
+pub fn table(fleet: &Fleet, ignore_silent: bool) -> Result<()> {
+    let verdict = if fleet.converged() {
+        "converged"
+    } else {
+        "not converged"
+    };
+    let expected = counted(fleet.expected(), "node");
+    let mut text = format!(
+        "{}: {verdict}, {} of {expected} up to date\n",
+        subject(fleet),
+        fleet.done()
+    );
+    let groups = fleet.groups();
+    let width = groups
+        .iter()
+        .map(|group| group.nodes.len().to_string().len())
+        .max()
+        .unwrap_or(0);
+    for group in &groups {
+        let (count, state, style) = (group.nodes.len(), group.state, output::style(group.state));
+        let row = format!(
+            "{count:>width$} {style}{state}{style:#}  {}  {}",
+            hosts(group),
+            escape(&group.cause)
+        );
+        let _ = writeln!(text, "{}", row.trim_end());
+    }
+    if fleet.nodes.is_empty() {
+        text.push_str(
+            "No node has reported. Nodes report at their next tick, if they run this program.\n",
+        );
+    } else if ignore_silent && groups.iter().any(|group| group.state == State::Silent) {
+        text.push_str(if fleet.silent_left_out {
+            "The silent nodes are left out of the count.\n"
+        } else {
+            "Silent nodes still count, until three minutes after the publish.\n"
+        });
+    }
+    output::lines(&text)
+}
+
+/// `Version v2: 5 up-to-date, 1 failed`.
+pub fn summary(fleet: &Fleet) -> String {
+    let mut counts = BTreeMap::new();
+    for node in &fleet.nodes {
+        *counts.entry(node.state).or_insert(0) += 1;
+    }
+    let counts: Vec<_> = counts
+        .iter()
+        .map(|(state, count)| format!("{count} {state}"))
+        .collect();
+    let counts = if counts.is_empty() {
+        "no reports".to_owned()
+    } else {
+        counts.join(", ")
+    };
+    format!("{}: {counts}", subject(fleet))
+}
+
+fn subject(fleet: &Fleet) -> String {
+    match &fleet.trigger.version {
+        Some(version) => format!("Version {}", escape(version.as_str())),
+        None => "Nothing is published".to_owned(),
+    }
+}
+
+fn hosts(group: &Group) -> String {
+    let list = hostlist::fold(group.nodes.iter().copied()).join(",");
+    if group.state != State::UpToDate || list.len() <= HEALTHY_LIST_BYTES {
+        return list;
+    }
+    let start = &list[..HEALTHY_LIST_BYTES];
+    format!(
+        "{},... (--json lists all)",
+        start.rsplit_once(',').map_or(start, |(whole, _)| whole)
+    )
+}

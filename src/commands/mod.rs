@@ -1,0 +1,39 @@
+//! One module for each command: gather the facts, ask the policy, act, and say what happened.
+
+mod check;
+mod doctor;
+mod fleet;
+mod hand_back;
+mod output;
+mod pause;
+mod publish;
+mod status;
+
+use crate::cli::{CheckFlags, Cli, Command};
+use crate::config::Settings;
+use crate::error::{Error, Exit, Result};
+
+pub fn run(cli: Cli) -> Exit {
+    dispatch(cli).unwrap_or_else(|error| {
+        output::complain(&error);
+        error.exit()
+    })
+}
+
+fn dispatch(cli: Cli) -> Result<Exit> {
+    let settings = || Settings::load(&cli.settings);
+    match cli.command.unwrap_or(Command::Check(CheckFlags::default())) {
+        Command::Check(flags) => Ok(check::run(&cli.settings, flags.or(cli.check))),
+        // Ignoring the flag would turn `--dry-run publish` into a real one.
+        _ if cli.check != CheckFlags::default() => Err(Error::Usage(
+            "--dry-run, --force and --quiet before a command apply only to `check`".to_owned(),
+        )),
+        Command::Status { json } => status::run(&settings()?, json),
+        Command::Pause { reason, duration } => pause::pause(&settings()?, reason, duration),
+        Command::Resume => pause::resume(&settings()?),
+        Command::Doctor { json } => doctor::run(&cli.settings, json),
+        Command::Publish(flags) => publish::run(&settings()?, &flags),
+        Command::Fleet(flags) => fleet::run(&settings()?, flags),
+        Command::HandBack => hand_back::run(&cli.settings),
+    }
+}

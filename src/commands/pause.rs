@@ -1,0 +1,68 @@
+//! `pause` and `resume`. Neither takes the lock, so both work during an action.
+
+use super::output;
+use crate::config::Settings;
+use crate::config::duration::Timeout;
+use crate::error::{Error, Exit, Result};
+use crate::node::{identity, records};
+use crate::policy::format::Format;
+use crate::policy::pause::Pause;
+use crate::sys::{self, process};
+
+/// The reason travels in the node's report.
+const MAX_REASON_BYTES: usize = 512;
+
+pub fn pause(
+    settings: &Settings,
+    reason: Option<String>,
+    duration: Option<Timeout>,
+) -> Result<Exit> {
+    if reason
+        .as_ref()
+        .is_some_and(|reason| reason.len() > MAX_REASON_BYTES)
+    {
+        return Err(Error::Usage(format!(
+            "--reason is longer than {MAX_REASON_BYTES} bytes"
+        )));
+    }
+    let since = sys::now();
+    let until = duration.map(|duration| since.plus(duration.0));
+    let pause = Pause {
+        format: Format,
+        by: identity::user(),
+        reason,
+        since,
+        until,
+    };
+    records::pause(settings).store(&pause)?;
+    output::announce(settings, format_args!("Updates are {pause}"))?;
+
+    output::warn("a paused node makes `pcluster update-cluster` fail its readiness check");
+    let record = records::state(settings)
+        .load()
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    if let Some((attempt, _)) = record
+        .running()
+        .filter(|(_, run)| process::is_alive(&run.supervisor))
+    {
+        output::warn(format_args!(
+            "the action that is applying {} goes on",
+            attempt.version
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+pub fn resume(settings: &Settings) -> Result<Exit> {
+    if records::pause(settings).remove()? {
+        output::announce(
+            settings,
+            format_args!("Updates are resumed by {}", identity::user()),
+        )?;
+    } else {
+        output::announce(settings, "Updates were not paused")?;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,34 @@
+//! `publish`.
+
+use super::{fleet, output};
+use crate::cli::PublishFlags;
+use crate::config::Settings;
+use crate::error::{Error, Exit, Result};
+use crate::node::identity::{self, Dna};
+use crate::policy::version::Version;
+use crate::shared::trigger;
+
+pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
+    if !flags.force && Dna::read_or_empty(settings).is_head_node() {
+        return Err(Error::Usage(
+            "this is a ParallelCluster head node: `pcluster update-cluster` already publishes, and a \
+             made-up version would start the action on every node; use --force if the fleet has a \
+             custom action"
+                .to_owned(),
+        ));
+    }
+    // A mistake in the node list should come out before the fleet is set in motion.
+    let survey = fleet::Survey::new(settings, &flags.expected)?;
+    let replaced = trigger::replace(settings, &flags.version)?;
+    let replaced = replaced.as_ref().map_or("no version", Version::as_str);
+    let (version, user) = (&flags.version, identity::user());
+    output::announce(
+        settings,
+        format_args!("Published {version} in place of {replaced}, by {user}"),
+    )?;
+    if flags.wait {
+        fleet::wait::run(survey, flags.waiting.timeout.0, false)
+    } else {
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,151 @@
+//! `status`. It takes no lock, so that it never makes a tick miss its turn.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::output;
+use crate::config::Settings;
+use crate::error::{Error, Exit, Result};
+use crate::node::identity::{self, Dna};
+use crate::node::{checkpoint, records};
+use crate::policy::decision::Facts;
+use crate::policy::record::Failure;
+use crate::policy::status::{State, Status};
+use crate::policy::text::escape;
+use crate::policy::time::{Timestamp, spoken_seconds};
+use crate::shared::trigger;
+use crate::sys::{self, process};
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    status: &'a Status,
+    last_output: &'a [String],
+}
+
+pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
+    let dna = Dna::read_or_empty(settings);
+    if dna.is_head_node() {
+        return Err(Error::HeadNode);
+    }
+    let trigger = trigger::read(settings);
+    let (facts, supervised) = read_node(settings)?;
+    let now = sys::now();
+    let mut status = Status::of(
+        identity::name(settings),
+        trigger.as_ref().ok(),
+        &facts,
+        supervised,
+        now,
+    );
+    status.node_type = dna.node_type();
+    if let Err(error) = &trigger {
+        status = status.stopped_by(error);
+    }
+    let attempt = facts
+        .record
+        .attempt
+        .as_ref()
+        .filter(|_| status.attempts > 0);
+    let failure = attempt.and_then(|attempt| attempt.last_failure.as_ref());
+
+    if json {
+        let last_output = failure.map_or(&[][..], |failure| &failure.last_output);
+        output::json(&Json {
+            status: &status,
+            last_output,
+        })?;
+    } else {
+        output::lines(&render(&status, failure, now))?;
+    }
+    Ok(match status.state {
+        State::UpToDate | State::Paused => Exit::Success,
+        State::Unknown => Exit::SharedStorage,
+        _ => Exit::Failed,
+    })
+}
+
+/// The facts, and whether the process that runs their attempt is alive.
+fn read_node(settings: &Settings) -> Result<(Facts, bool)> {
+    let mut tries_left = 5;
+    loop {
+        let (mut facts, damage) = records::load_facts(settings);
+        facts.checkpoint = checkpoint::read(settings)?;
+        let supervised = facts
+            .record
+            .running()
+            .is_some_and(|(_, run)| process::is_alive(&run.supervisor));
+        // A tick changes the checkpoint only between two changes of the record.
+        if tries_left == 0 || records::load_facts(settings).0.record == facts.record {
+            damage.iter().for_each(output::warn);
+            return Ok((facts, supervised));
+        }
+        tries_left -= 1;
+    }
+}
+
+fn render(status: &Status, failure: Option<&Failure>, now: Timestamp) -> String {
+    let style = output::style(status.state);
+    let node_type = status
+        .node_type
+        .as_ref()
+        .map(|it| format!(" ({})", escape(it)))
+        .unwrap_or_default();
+    let mut text = format!(
+        "{}{node_type}: {style}{}{style:#}\n",
+        status.node, status.state
+    );
+    let mut row = |label: &str, value: Option<String>| {
+        if let Some(value) = value {
+            let _ = writeln!(text, "  {label:<12} {}", escape(&value));
+        }
+    };
+    let no_target = if status.state == State::Unknown {
+        "unknown"
+    } else {
+        "nothing is published"
+    };
+    let ahead = |time: Timestamp| format!("{time}, in {}", spoken_seconds(time.since(now)));
+    let retry = |time| {
+        if time > now {
+            ahead(time)
+        } else {
+            "at the next tick".to_owned()
+        }
+    };
+    // Other reasons have rows of their own.
+    let is_problem = |reason: &String| {
+        status.state != State::Paused && failure.is_none_or(|it| it.reason != *reason)
+    };
+
+    row(
+        "Target",
+        Some(shown(&status.target_version).unwrap_or_else(|| no_target.to_owned())),
+    );
+    row(
+        "Applied",
+        Some(shown(&status.applied_version).unwrap_or_else(|| "none".to_owned())),
+    );
+    row("Applying", shown(&status.applying_version));
+    row("Deadline", status.deadline.map(ahead));
+    row("Attempts", Some(status.attempts.to_string()));
+    row("Next retry", status.next_retry_at.map(retry));
+    row("Pause", shown(&status.pause));
+    row("Problem", status.reason.clone().filter(is_problem));
+    if let Some(failure) = failure {
+        row("Failed at", Some(failure.at.to_string()));
+        row("Last error", Some(failure.reason.clone()));
+        for (index, line) in failure.last_output.iter().enumerate() {
+            row(
+                if index == 0 { "Last output" } else { "" },
+                Some(format!("| {line}")),
+            );
+        }
+    }
+    text
+}
+
+fn shown(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}

@@ -1,0 +1,123 @@
+//! The config file.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Action;
+use super::duration::Timeout;
+use crate::error::{Error, Result};
+use crate::policy::format::object_text;
+use crate::policy::node_name::NodeName;
+use crate::sys::file;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    pub trigger_file: Option<UserPath>,
+    pub checkpoint_file: Option<UserPath>,
+    pub action: Option<Action>,
+    pub read_timeout: Option<Timeout>,
+    pub node_bootstrap_timeout: Option<Timeout>,
+    pub kill_grace: Option<Timeout>,
+    pub log_file: Option<UserPath>,
+    pub restore_before_retry: Option<Vec<UserPath>>,
+    pub node_name: Option<NodeName>,
+    pub report: Option<bool>,
+    pub metrics_file: Option<UserPath>,
+    pub dna_timeout: Option<Timeout>,
+    pub cluster_readiness_check_enabled: Option<bool>,
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path, must_exist: bool) -> Result<Self> {
+        let parsed = match file::read(path, MAX_BYTES) {
+            Ok(Some(content)) => Self::parse(&content.bytes),
+            Ok(None) if must_exist => Err("No such file or directory".to_owned()),
+            Ok(None) => Ok(Self::default()),
+            Err(error) => Err(error.to_string()),
+        };
+        parsed.map_err(|cause| Error::Config {
+            path: path.to_owned(),
+            cause,
+        })
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = object_text(bytes).map_err(|error| error.to_string())?;
+        let mut parser = serde_json::Deserializer::from_slice(text);
+        let config = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+            if error.inner().is_data() {
+                error.to_string()
+            } else {
+                error.inner().to_string()
+            }
+        })?;
+        parser.end().map_err(|error| error.to_string())?;
+        Ok(config)
+    }
+}
+
+/// A path from the user, made absolute, because the action runs in another directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserPath(pub PathBuf);
+
+impl std::str::FromStr for UserPath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() || text.contains('\0') {
+            return Err(format!("{text:?} is not a path"));
+        }
+        std::path::absolute(text)
+            .map(Self)
+            .map_err(|error| error.to_string())
+    }
+}
+
+impl TryFrom<String> for UserPath {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl std::str::FromStr for Action {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "builtin" => Ok(Self::Builtin),
+            path => Ok(Self::Program(path.parse::<UserPath>()?.0, Vec::new())),
+        }
+    }
+}
+
+impl TryFrom<Value> for Action {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        if let Value::String(text) = value {
+            return text.parse();
+        }
+        let argv: Vec<String> = serde_json::from_value(value).unwrap_or_default();
+        let Some((program, arguments)) = argv.split_first() else {
+            return Err(
+                "expected a path, \"builtin\", or an array of one or more strings".to_owned(),
+            );
+        };
+        let absolute = program.parse::<UserPath>()?.0;
+        // As in any argv, a name without a slash is looked up in PATH.
+        let program = if program.contains('/') {
+            absolute
+        } else {
+            program.into()
+        };
+        Ok(Self::Program(program, arguments.to_vec()))
+    }
+}

@@ -1,0 +1,136 @@
+//! Flags, the config file and defaults, in that order, as validated settings.
+
+pub mod duration;
+pub mod file;
+pub mod paths;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use self::duration::Timeout;
+use self::file::{ConfigFile, UserPath};
+use self::paths::Root;
+use crate::cli::SettingFlags;
+use crate::error::Result;
+use crate::policy::node_name::NodeName;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub enum Action {
+    Program(PathBuf, Vec<String>),
+    Builtin,
+}
+
+/// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub root: Root,
+    pub config_file: PathBuf,
+    pub trigger_file: PathBuf,
+    pub checkpoint_file: PathBuf,
+    action: Option<Action>,
+    pub read_timeout: Duration,
+    pub node_bootstrap_timeout: Option<Duration>,
+    pub kill_grace: Duration,
+    pub log_file: PathBuf,
+    pub restore_before_retry: Vec<PathBuf>,
+    pub node_name: Option<NodeName>,
+    pub report: bool,
+    pub metrics_file: Option<PathBuf>,
+    pub dna_timeout: Duration,
+    pub cluster_readiness_check_enabled: bool,
+}
+
+impl Settings {
+    pub fn load(flags: &SettingFlags) -> Result<Self> {
+        let file = ConfigFile::read(&config_path(flags), flags.config.is_some())?;
+        Ok(Self::merge(flags.clone(), file))
+    }
+
+    /// For saying that the config file is broken, which needs at least a log.
+    pub fn without_config_file(flags: &SettingFlags) -> Self {
+        Self::merge(flags.clone(), ConfigFile::default())
+    }
+
+    fn merge(flags: SettingFlags, file: ConfigFile) -> Self {
+        let root = root(&flags);
+        let path =
+            |given: Option<UserPath>, default| given.map_or_else(|| root.join(default), |it| it.0);
+        let time =
+            |given: Option<Timeout>, seconds| given.map_or(Duration::from_secs(seconds), |it| it.0);
+        Self {
+            config_file: config_path(&flags),
+            trigger_file: path(flags.trigger_file.or(file.trigger_file), paths::TRIGGER),
+            checkpoint_file: path(
+                flags.checkpoint_file.or(file.checkpoint_file),
+                paths::CHECKPOINT,
+            ),
+            action: flags.action.or(file.action),
+            read_timeout: time(flags.read_timeout.or(file.read_timeout), 20),
+            node_bootstrap_timeout: (flags.node_bootstrap_timeout)
+                .or(file.node_bootstrap_timeout)
+                .map(|timeout| timeout.0),
+            kill_grace: time(flags.kill_grace.or(file.kill_grace), 10),
+            log_file: path(flags.log_file.or(file.log_file), paths::LOG),
+            restore_before_retry: match file.restore_before_retry {
+                Some(given) => given.into_iter().map(|path| path.0).collect(),
+                None => vec![root.join(paths::STORAGE_MAPPING)],
+            },
+            node_name: flags.node_name.or(file.node_name),
+            report: file.report.unwrap_or(true),
+            metrics_file: file.metrics_file.map(|path| path.0),
+            dna_timeout: time(flags.dna_timeout.or(file.dna_timeout), 300),
+            cluster_readiness_check_enabled: file.cluster_readiness_check_enabled.unwrap_or(true),
+            root,
+        }
+    }
+
+    pub fn action(&self) -> Action {
+        self.action.clone().unwrap_or_else(|| {
+            let [newer, older] =
+                paths::STOCK_ACTIONS.map(|name| self.root.join(paths::SCRIPTS).join(name));
+            let script = if !newer.exists() && older.exists() {
+                older
+            } else {
+                newer
+            };
+            Action::Program(script, Vec::new())
+        })
+    }
+
+    /// A file or directory next to the trigger.
+    pub fn shared(&self, name: &str) -> PathBuf {
+        self.trigger_file.with_file_name(name)
+    }
+}
+
+impl Action {
+    pub fn runs_chef(&self) -> bool {
+        match self {
+            Self::Program(program, _) => paths::is_stock_action(program),
+            Self::Builtin => true,
+        }
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Program(program, _) => program.display().fmt(f),
+            Self::Builtin => f.write_str("builtin"),
+        }
+    }
+}
+
+fn root(flags: &SettingFlags) -> Root {
+    Root(flags.root.clone().map_or_else(|| "/".into(), |path| path.0))
+}
+
+fn config_path(flags: &SettingFlags) -> PathBuf {
+    flags
+        .config
+        .clone()
+        .map_or_else(|| root(flags).join(paths::CONFIG), |path| path.0)
+}

@@ -1,0 +1,32 @@
+//! Where things are on a node.
+
+use std::path::{Path, PathBuf};
+
+pub const CONFIG: &str = "/etc/parallelcluster/pcluster-check-update.json";
+pub const TRIGGER: &str = "/opt/parallelcluster/shared/update_trigger";
+pub const CHECKPOINT: &str = "/opt/parallelcluster/scripts/update_checkpoint";
+pub const LOG: &str = "/var/log/parallelcluster/pcluster-check-update.log";
+pub const LOCK: &str = "/run/pcluster-check-update.lock";
+pub const RECORDS: &str = "/var/lib/pcluster-check-update";
+
+pub const SCRIPTS: &str = "/opt/parallelcluster/scripts";
+/// ParallelCluster 3.16's, then 3.15's.
+pub const STOCK_ACTIONS: [&str; 2] = ["cluster-update-action.sh", "cfn-hup-update-action.sh"];
+pub const STORAGE_MAPPING: &str = "/etc/parallelcluster/shared_storages_data.yaml";
+pub const SLURM_NODE_NAME: &str = "/etc/parallelcluster/slurm_plugin/slurm_nodename";
+pub const NODE_DNA: &str = "/etc/chef/dna.json";
+pub const CHEF_LOG: &str = "/var/log/chef-client.log";
+
+/// `/`, or the directory given as `--root`.
+#[derive(Clone, Debug)]
+pub struct Root(pub PathBuf);
+
+impl Root {
+    pub fn join(&self, absolute: &str) -> PathBuf {
+        self.0.join(absolute.trim_start_matches('/'))
+    }
+}
+
+pub fn is_stock_action(program: &Path) -> bool {
+    STOCK_ACTIONS.iter().any(|name| program.ends_with(name))
+}

@@ -1,0 +1,108 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    SharedStorage = 3,
+    LocalState = 4,
+    Busy = 5,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("attempt {number} at {version} failed: {reason}")]
+    AttemptFailed {
+        number: u32,
+        version: String,
+        reason: String,
+    },
+    #[error("the update is still failing: {0}")]
+    RetryNotDue(String),
+    #[error("{outcome}, but that could not be recorded, so it will run again: {source}")]
+    Unrecorded { outcome: String, source: Box<Error> },
+    #[error("process group {0} of an earlier action cannot be killed, so no action may start")]
+    Survivor(i32),
+    #[error("action could not start: cannot make a process for it: {0}")]
+    NoProcess(io::Error),
+    #[error("--force does not override a pause; run `pcluster-check-update resume` first")]
+    ForcedWhilePaused,
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+
+    #[error("{0}")]
+    Usage(String),
+    #[error("config file {}: {cause}", path.display())]
+    Config { path: PathBuf, cause: String },
+    #[error(
+        "this is a head node, which applies no updates; `pcluster-check-update fleet` shows the nodes that do"
+    )]
+    HeadNode,
+
+    #[error("cannot {operation} {}: {cause}", path.display())]
+    Shared {
+        operation: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
+
+    #[error("cannot {operation} {}: {source}{}", path.display(), root_hint(source))]
+    Local {
+        operation: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+
+    #[error("another run holds the lock {}", .0.display())]
+    Busy(PathBuf),
+}
+
+impl Error {
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::AttemptFailed { .. }
+            | Self::RetryNotDue(_)
+            | Self::Unrecorded { .. }
+            | Self::Survivor(_)
+            | Self::NoProcess(_)
+            | Self::ForcedWhilePaused
+            | Self::Output(_) => Exit::Failed,
+            Self::Usage(_) | Self::Config { .. } | Self::HeadNode => Exit::Usage,
+            Self::Shared { .. } => Exit::SharedStorage,
+            Self::Local { .. } => Exit::LocalState,
+            Self::Busy(_) => Exit::Busy,
+        }
+    }
+
+    /// For `map_err`.
+    pub fn local(operation: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Local {
+            operation,
+            path: path.to_owned(),
+            source,
+        }
+    }
+
+    /// For `map_err`.
+    pub fn shared(operation: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Shared {
+            operation,
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+fn root_hint(error: &io::Error) -> &'static str {
+    if error.kind() == io::ErrorKind::PermissionDenied && !crate::sys::is_root() {
+        "; this command needs root, so run it with sudo"
+    } else {
+        ""
+    }
+}

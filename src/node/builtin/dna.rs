@@ -1,0 +1,120 @@
+//! Brings this node's dna.json up to the version being applied.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value};
+
+use super::say;
+use crate::config::{Settings, paths};
+use crate::error::Error;
+use crate::node::identity::Dna;
+use crate::policy::merge::deep_merge;
+use crate::policy::time::spoken;
+use crate::policy::version::Version;
+use crate::shared::dna::{self, SharedDna};
+use crate::shared::trigger;
+use crate::sys::atomic::{Ownership, Writer};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Own {
+    template_file: PathBuf,
+    ownership: Ownership,
+}
+
+pub fn read_own(settings: &Settings) -> Result<Own, String> {
+    let broken = |problem: &str| {
+        format!(
+            "{} {problem}; copy it from another node of the same compute resource or login pool, or replace this node",
+            settings.root.join(paths::NODE_DNA).display()
+        )
+    };
+    let (dna, ownership) = Dna::read(settings)
+        .map_err(|error| broken(&format!("is unusable ({error})")))?
+        .ok_or_else(|| broken("does not exist"))?;
+    let id = (dna.launch_template_id())
+        .filter(|id| !id.is_empty() && !id.contains(['/', '\0']))
+        .ok_or_else(|| broken("has no usable cluster.launch_template_id"))?;
+    let template_file = settings.shared("dna").join(format!("{id}-dna.json"));
+    Ok(Own {
+        template_file,
+        ownership,
+    })
+}
+
+/// Returns the merge of the template's file and `extra.json`, once both are ready.
+pub fn wait_for_shared(
+    settings: &Settings,
+    own: &Own,
+    version: &Version,
+) -> Result<Map<String, Value>, String> {
+    let deadline = Instant::now() + settings.dna_timeout;
+    let mut last_reason = String::new();
+    loop {
+        let found = look(settings, own, version).map_err(|error| error.to_string())?;
+        // Read after the dna files, so that `extra.json` is not from an update that has since been published.
+        let published = trigger::read(settings)
+            .map_err(|error| error.to_string())?
+            .version;
+        if published.as_ref() != Some(version) {
+            let published = published.as_ref().map_or("nothing", Version::as_str);
+            return Err(format!("the trigger changed from {version} to {published}"));
+        }
+        let reason = match found {
+            SharedDna::Complete(merged) => return Ok(merged),
+            SharedDna::NotYet(reason) => reason,
+        };
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            return Err(format!("after {}, {reason}", spoken(settings.dna_timeout)));
+        };
+        if reason != last_reason {
+            say(format_args!("waiting, because {reason}"));
+            last_reason = reason;
+        }
+        std::thread::sleep(left.min(LOOK_EVERY));
+    }
+}
+
+fn look(settings: &Settings, own: &Own, version: &Version) -> Result<SharedDna, Error> {
+    let mut template = match dna::read(&own.template_file, settings.read_timeout)? {
+        SharedDna::Complete(object) => Dna(object),
+        not_yet => return Ok(not_yet),
+    };
+    let found = template.config_version();
+    if found.as_ref() != Some(version) {
+        let found = found.as_ref().map_or("no version", Version::as_str);
+        let file = own.template_file.display();
+        return Ok(SharedDna::NotYet(format!(
+            "{file} is stale: it is for {found}, not {version}"
+        )));
+    }
+    Ok(
+        match dna::read(
+            &settings.shared("dna").join("extra.json"),
+            settings.read_timeout,
+        )? {
+            SharedDna::Complete(extra) => {
+                deep_merge(&mut template.0, extra);
+                SharedDna::Complete(template.0)
+            }
+            not_yet => not_yet,
+        },
+    )
+}
+
+pub fn replace_own(
+    settings: &Settings,
+    own: &Own,
+    merged: &Map<String, Value>,
+) -> Result<(), Error> {
+    let path = settings.root.join(paths::NODE_DNA);
+    let replace = || {
+        let mut text = serde_json::to_vec_pretty(merged)?;
+        text.push(b'\n');
+        // The next update has to read this file.
+        crate::sys::file::read_up_to(text.as_slice(), dna::MAX_BYTES)?;
+        Writer::keeping(own.ownership).replace(&path.canonicalize()?, &text)
+    };
+    replace().map_err(Error::local("write", &path))
+}

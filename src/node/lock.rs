@@ -1,0 +1,52 @@
+//! The lock that lets one run at a time change the node.
+
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use fs2::FileExt;
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+
+use crate::config::{Settings, paths};
+use crate::error::{Error, Result};
+use crate::sys::atomic;
+
+/// Whoever can open the file can hold the lock, and so stop all updates.
+const MODE: u32 = 0o600;
+
+/// Held until it is dropped or the process dies.
+pub struct Lock {
+    _file: File,
+}
+
+impl Lock {
+    pub fn take(settings: &Settings) -> Result<Self> {
+        Self::take_with(settings, FileExt::try_lock_exclusive)
+    }
+
+    pub fn wait_for(settings: &Settings) -> Result<Self> {
+        Self::take_with(settings, FileExt::lock_exclusive)
+    }
+
+    fn take_with(settings: &Settings, lock: fn(&File) -> io::Result<()>) -> Result<Self> {
+        let path = settings.root.join(paths::LOCK);
+        let file = open(&path).map_err(Error::local("open the lock", &path))?;
+        match lock(&file) {
+            Ok(()) => Ok(Self { _file: file }),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(path)),
+            Err(error) => Err(Error::local("take the lock", &path)(error)),
+        }
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    atomic::create_parents(path)?;
+    let mut options = File::options();
+    options.write(true).create(true).truncate(false).mode(MODE);
+    let file = options.custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+    if file.metadata()?.permissions().mode() & 0o777 != MODE {
+        file.set_permissions(Permissions::from_mode(MODE))?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,102 @@
+//! The small JSON files that last from one tick to the next.
+
+use std::io;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::config::{Settings, paths};
+use crate::error::{Error, Result};
+use crate::policy::decision::Facts;
+use crate::policy::format::parse_object;
+use crate::policy::pause::Pause;
+use crate::policy::record::Record;
+use crate::sys::atomic::{self, Writer};
+use crate::sys::file;
+
+pub const MAX_BYTES: u64 = 64 << 20;
+
+pub struct RecordFile<T> {
+    path: PathBuf,
+    writer: Writer,
+    content: PhantomData<T>,
+}
+
+pub fn state(settings: &Settings) -> RecordFile<Record> {
+    RecordFile::new(settings, "state.json", atomic::PUBLIC)
+}
+
+pub fn pause(settings: &Settings) -> RecordFile<Pause> {
+    RecordFile::new(settings, "pause.json", atomic::CONTENDED)
+}
+
+/// The facts without the checkpoint, and what is damaged. Damage never stops an update.
+pub fn load_facts(settings: &Settings) -> (Facts, Vec<String>) {
+    let (mut facts, mut damage) = (Facts::default(), Vec::new());
+    match state(settings).load() {
+        Ok(record) => facts.record = record.unwrap_or_default(),
+        Err(error) => {
+            facts.record_damaged = true;
+            damage.push(format!("{error}; it counts as an unfinished attempt"));
+        }
+    }
+    match pause(settings).load() {
+        Ok(pause) => facts.pause = pause,
+        Err(error) => damage.push(format!("{error}; updates are not paused")),
+    }
+    (facts, damage)
+}
+
+impl<T: Serialize + DeserializeOwned> RecordFile<T> {
+    pub fn new(settings: &Settings, name: &str, writer: Writer) -> Self {
+        let path = settings.root.join(paths::RECORDS).join(name);
+        Self {
+            path,
+            writer,
+            content: PhantomData,
+        }
+    }
+
+    pub fn load(&self) -> Result<Option<T>> {
+        let load = || -> io::Result<_> {
+            let content = file::read(&self.path, MAX_BYTES)?;
+            Ok(content
+                .map(|content| parse_object(&content.bytes))
+                .transpose()?)
+        };
+        load().map_err(Error::local("read the record", &self.path))
+    }
+
+    pub fn store(&self, value: &T) -> Result<()> {
+        let store = || {
+            let mut text = serde_json::to_vec(value)?;
+            text.push(b'\n');
+            if text.len() as u64 > MAX_BYTES {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            atomic::create_parents(&self.path)?;
+            self.clear_directory_in_the_way()?;
+            self.writer.replace(&self.path, &text)
+        };
+        store().map_err(Error::local("write the record", &self.path))
+    }
+
+    /// Whether there was one.
+    pub fn remove(&self) -> Result<bool> {
+        (self
+            .clear_directory_in_the_way()
+            .and_then(|()| atomic::remove(&self.path)))
+        .map_err(Error::local("remove the record", &self.path))
+    }
+
+    /// The one kind of damage that a rename cannot replace.
+    fn clear_directory_in_the_way(&self) -> io::Result<()> {
+        if self.path.is_dir() {
+            std::fs::remove_dir_all(&self.path)
+        } else {
+            Ok(())
+        }
+    }
+}

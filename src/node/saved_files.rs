@@ -1,0 +1,101 @@
+//! Saves and restores the `restore_before_retry` files. `policy::retry_safety` chooses the copy.
+
+use std::io;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Serialize};
+
+use super::log::Log;
+use super::records::RecordFile;
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::policy::decision::Facts;
+use crate::policy::retry_safety::{Files, SavedFiles};
+use crate::policy::version::Version;
+use crate::sys::atomic::{self, Ownership, Writer};
+use crate::sys::file;
+
+const MAX_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct SavedCopy {
+    ownership: Ownership,
+    #[serde(
+        rename = "base64",
+        serialize_with = "to_base64",
+        deserialize_with = "from_base64"
+    )]
+    bytes: Vec<u8>,
+}
+
+/// The cookbook reads only the content, so only that makes two copies differ.
+impl PartialEq for SavedCopy {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+fn record(settings: &Settings) -> RecordFile<SavedFiles<SavedCopy>> {
+    RecordFile::new(settings, "saved-files.json", atomic::PRIVATE)
+}
+
+/// Puts the files as an attempt at `target` must find them. `booted_with` is the version that a
+/// node's files describe before its first update.
+pub fn prepare(
+    settings: &Settings,
+    facts: &Facts,
+    target: &Version,
+    booted_with: Option<&Version>,
+    log: &mut Log,
+) -> Result<()> {
+    let stored = record(settings).load().unwrap_or_else(|error| {
+        log.warning(format_args!("{error}; the files are taken as they are now"));
+        None
+    });
+    let mut saved = SavedFiles::resume(stored, facts, booted_with);
+    let mut current = Files::new();
+    for path in &settings.restore_before_retry {
+        let content = file::read(path, MAX_BYTES).map_err(Error::local("save a copy of", path))?;
+        let copy = content.map(|it| SavedCopy {
+            ownership: (&it.metadata).into(),
+            bytes: it.bytes,
+        });
+        current.insert(path.clone(), copy);
+    }
+    let to_restore = saved.prepare(target, current);
+    record(settings).store(&saved)?;
+    for (path, copy) in to_restore {
+        restore(&path, copy).map_err(Error::local("restore", &path))?;
+        log.info(format_args!(
+            "Restored {}, which an unsuccessful attempt had changed",
+            path.display()
+        ));
+    }
+    Ok(())
+}
+
+/// Drops the copies: replaying a difference would force-unmount filesystems under running jobs.
+pub fn settle(settings: &Settings, version: &Version) -> Result<()> {
+    record(settings).store(&SavedFiles::settled(Some(version.clone())))
+}
+
+fn restore(path: &Path, copy: Option<SavedCopy>) -> io::Result<()> {
+    let Some(copy) = copy else {
+        return atomic::remove(path).map(drop);
+    };
+    atomic::create_parents(path)?;
+    let through_links = file::if_present(path.canonicalize())?;
+    Writer::keeping(copy.ownership).replace(through_links.as_deref().unwrap_or(path), &copy.bytes)
+}
+
+fn to_base64<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64.encode(bytes))
+}
+
+fn from_base64<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64
+        .decode(String::deserialize(deserializer)?)
+        .map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,63 @@
+//! Who owns a path and what it is mounted from, for `doctor`.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::{file, worker};
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub uid: u32,
+    pub mode: u32,
+    pub is_file: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mount {
+    pub point: PathBuf,
+    pub filesystem: String,
+    /// The directory asked about is the mount point, and not just beneath it.
+    pub exact: bool,
+}
+
+/// `path` first, if it exists, then every directory below `top` through which it is reached.
+pub fn chain(path: &Path, top: &Path, limit: Duration) -> io::Result<Vec<Entry>> {
+    worker::run(limit, || {
+        let resolved = file::if_present(path.canonicalize())?;
+        let both = path
+            .ancestors()
+            .chain(resolved.iter().flat_map(|it| it.ancestors().skip(1)));
+        let mut entries = Vec::new();
+        for path in both.filter(|path| !top.starts_with(path)) {
+            entries.extend(file::if_present(path.metadata())?.map(|metadata| Entry {
+                path: path.to_owned(),
+                uid: metadata.uid(),
+                mode: metadata.mode(),
+                is_file: metadata.is_file(),
+            }));
+        }
+        Ok(entries)
+    })
+}
+
+/// The mount that holds `directory`.
+pub fn mount(directory: &Path, limit: Duration) -> io::Result<Option<Mount>> {
+    worker::run(limit, || {
+        let directory = directory.canonicalize()?;
+        let mounts = procfs::process::Process::myself().and_then(|process| process.mountinfo());
+        let holding = (mounts.map_err(io::Error::other)?.into_iter())
+            .filter(|mount| directory.starts_with(&mount.mount_point));
+        // Of equals this takes the last, which is the one on top.
+        let deepest = holding.max_by_key(|mount| mount.mount_point.components().count());
+        Ok(deepest.map(|mount| Mount {
+            exact: mount.mount_point == directory,
+            point: mount.mount_point,
+            filesystem: mount.fs_type,
+        }))
+    })
+}

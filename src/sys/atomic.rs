@@ -1,0 +1,155 @@
+//! The one file writer: temporary file, fsync, rename, directory fsync.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::failpoint;
+use super::file::{directory_of, if_present};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ownership {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl From<&Metadata> for Ownership {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            mode: metadata.mode() & 0o7777,
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer {
+    mode: u32,
+    owner: Option<(u32, u32)>,
+    durable: bool,
+    contended: bool,
+}
+
+pub const PUBLIC: Writer = Writer {
+    mode: 0o644,
+    owner: None,
+    durable: true,
+    contended: false,
+};
+pub const PRIVATE: Writer = Writer {
+    mode: 0o600,
+    ..PUBLIC
+};
+/// For a file that is written without the lock.
+pub const CONTENDED: Writer = Writer {
+    contended: true,
+    ..PUBLIC
+};
+/// For a file that every tick writes afresh.
+pub const VOLATILE: Writer = Writer {
+    durable: false,
+    ..PUBLIC
+};
+
+/// Content that is on disk and lacks only its name. Dropping it changes nothing.
+pub struct Staged<'a> {
+    temporary: NamedTempFile,
+    path: &'a Path,
+    durable: bool,
+}
+
+impl Writer {
+    pub fn keeping(Ownership { mode, uid, gid }: Ownership) -> Self {
+        Self {
+            mode,
+            owner: Some((uid, gid)),
+            ..PUBLIC
+        }
+    }
+
+    pub fn replace(self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.stage(path, bytes)?.commit()
+    }
+
+    pub fn stage<'a>(self, path: &'a Path, bytes: &[u8]) -> io::Result<Staged<'a>> {
+        let mut temporary = self.create_temporary(path)?;
+        failpoint::reach("write", path)?;
+        let file = temporary.as_file_mut();
+        file.write_all(bytes)?;
+        if let Some((uid, gid)) = self.owner {
+            fchown(&*file, Some(uid), Some(gid))?;
+        }
+        file.set_permissions(Permissions::from_mode(self.mode))?;
+        if self.durable {
+            file.sync_all()?;
+        }
+        Ok(Staged {
+            temporary,
+            path,
+            durable: self.durable,
+        })
+    }
+
+    /// A sole writer reuses one name, so that kills leave no growing pile of temporary files.
+    fn create_temporary(self, path: &Path) -> io::Result<NamedTempFile> {
+        let mut name = OsString::from(".");
+        name.push(path.file_name().unwrap_or_default());
+        name.push(".tmp");
+        if !self.contended {
+            if_present(fs::remove_file(path.with_file_name(&name)))?;
+        }
+        let random_bytes = if self.contended { 6 } else { 0 };
+        tempfile::Builder::new()
+            .prefix(&name)
+            .rand_bytes(random_bytes)
+            .tempfile_in(directory_of(path))
+    }
+}
+
+impl Staged<'_> {
+    pub fn commit(self) -> io::Result<()> {
+        failpoint::reach("rename", self.path)?;
+        self.temporary.persist(self.path)?;
+        if self.durable {
+            sync_name(self.path)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Whether there was a file to remove.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    failpoint::reach("remove", path)?;
+    let removed = if_present(fs::remove_file(path))?.is_some();
+    if removed {
+        sync_name(path)?;
+    }
+    Ok(removed)
+}
+
+/// Durably creates the directories that lead to `path`.
+pub fn create_parents(path: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = path
+        .ancestors()
+        .skip(1)
+        .take_while(|dir| !dir.exists())
+        .collect();
+    for directory in missing.into_iter().rev() {
+        fs::create_dir_all(directory)?;
+        File::open(directory_of(directory))?.sync_all()?;
+    }
+    Ok(())
+}
+
+fn sync_name(path: &Path) -> io::Result<()> {
+    failpoint::reach("sync", path)?;
+    File::open(directory_of(path))?.sync_all()
+}

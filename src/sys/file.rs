@@ -1,0 +1,90 @@
+//! Reading files that may be absent, huge, or not files at all.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
+
+pub struct Content {
+    pub bytes: Vec<u8>,
+    pub metadata: Metadata,
+}
+
+/// `None` if there is no such file. More than `limit` bytes is `ErrorKind::FileTooLarge`.
+pub fn read(path: &Path, limit: u64) -> io::Result<Option<Content>> {
+    if_present(open(path).and_then(|opened| read_opened(opened, limit)))
+}
+
+/// As [`read`], for a directory that others write to.
+pub fn read_unless_link(path: &Path, limit: u64) -> io::Result<Option<Content>> {
+    if_present(open_with(path, O_NOFOLLOW).and_then(|opened| read_opened(opened, limit)))
+}
+
+/// Opens a regular file, without waiting for the writer of a FIFO.
+pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
+    open_with(path, 0)
+}
+
+fn open_with(path: &Path, flags: i32) -> io::Result<(File, Metadata)> {
+    let open = |more| {
+        File::options()
+            .read(true)
+            .custom_flags(flags | O_NOCTTY | more)
+            .open(path)
+    };
+    let file = match open(O_NONBLOCK) {
+        // On an NFS server, a client's delegation has to be recalled first.
+        Err(error) if error.kind() == ErrorKind::WouldBlock => open(0),
+        opened => opened,
+    }?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(not_regular());
+    }
+    Ok((file, metadata))
+}
+
+pub fn not_regular() -> io::Error {
+    io::Error::other("not a regular file")
+}
+
+fn read_opened((file, metadata): (File, Metadata), limit: u64) -> io::Result<Content> {
+    let bytes = read_up_to(file, limit)?;
+    Ok(Content { bytes, metadata })
+}
+
+pub fn read_up_to(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1024);
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let size = match limit >> 20 {
+            0 => format!("{} KiB", limit >> 10),
+            mebibytes => format!("{mebibytes} MiB"),
+        };
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            format!("larger than {size}"),
+        ));
+    }
+    Ok(bytes)
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn modified_at(metadata: &Metadata) -> DateTime<Utc> {
+    use std::os::unix::fs::MetadataExt;
+    let nanoseconds = metadata.mtime_nsec().try_into().unwrap_or(0);
+    DateTime::from_timestamp(metadata.mtime(), nanoseconds).unwrap_or_default()
+}
+
+pub fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
