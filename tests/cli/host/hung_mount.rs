@@ -1,0 +1,205 @@
+//! A FUSE mount that takes every request and answers none. A process that waits for such an answer
+//! survives SIGKILL, as one on a hard NFS mount can.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread::JoinHandle;
+
+use nix::poll::{PollFd, PollFlags, poll};
+use serde_json::json;
+
+use super::Mounted;
+use crate::harness::*;
+
+const INIT: u32 = 26;
+
+struct HungMount {
+    _mounted: Mounted,
+    stop: Arc<AtomicBool>,
+    requests: Arc<AtomicUsize>,
+    server: Option<JoinHandle<()>>,
+}
+
+impl HungMount {
+    fn over(node: &Node, directory: &str) -> Self {
+        node.mkdir(directory);
+        let mut options = File::options();
+        let flags = std::os::unix::fs::OpenOptionsExt::custom_flags(
+            options.read(true).write(true),
+            nix::libc::O_NONBLOCK,
+        );
+        let device = flags.open("/dev/fuse").expect("this test needs root");
+        let options = format!(
+            "fd={},rootmode=40755,user_id=0,group_id=0",
+            device.as_raw_fd()
+        );
+        let _mounted = Mounted::new(node.path(directory), "fuse", &options);
+        let (stop, requests) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let shared = (Arc::clone(&stop), Arc::clone(&requests));
+        let server = Some(std::thread::spawn(move || {
+            serve(device, &shared.0, &shared.1)
+        }));
+        Self {
+            _mounted,
+            stop,
+            requests,
+            server,
+        }
+    }
+}
+
+/// Closing the device fails every request, which frees whoever is stuck.
+impl Drop for HungMount {
+    fn drop(&mut self) {
+        self.stop.store(true, SeqCst);
+        self.server.take().unwrap().join().unwrap();
+    }
+}
+
+fn serve(mut device: File, stop: &AtomicBool, requests: &AtomicUsize) {
+    let mut request = vec![0; 2 << 20];
+    // A program that hangs is let go in the end, so that its test fails.
+    let started = std::time::Instant::now();
+    while !stop.load(SeqCst) && started.elapsed().as_secs() < 90 {
+        poll(&mut [PollFd::new(device.as_fd(), PollFlags::POLLIN)], 20u8).unwrap();
+        if device.read(&mut request).is_err() {
+            continue;
+        }
+        if request[4..8] == INIT.to_ne_bytes() {
+            // Length, no error, the request's id; then protocol 7.22 with no options.
+            let words = |words: &[u32]| {
+                words
+                    .iter()
+                    .flat_map(|word| word.to_ne_bytes())
+                    .collect::<Vec<_>>()
+            };
+            let answer = [
+                words(&[40, 0]),
+                request[8..16].to_vec(),
+                words(&[7, 22, 0, 0, 0, 4096]),
+            ]
+            .concat();
+            device.write_all(&answer).unwrap();
+        } else {
+            requests.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+/// The outer `timeout` is the promise under test: the read timeout, plus one second.
+fn within_limit(node: &Node, arguments: &[&str]) -> Ran {
+    let arguments = [&["--read-timeout", "500ms"], arguments].concat();
+    run(&mut node.command_under(&["timeout", "1.5"], &arguments))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_command_gives_up_on_hung_storage_and_closes_its_pipes() {
+    let node = Node::with_applied("v1");
+    let hung = HungMount::over(&node, SHARED);
+    for arguments in [
+        &["check"][..],
+        &["check"],
+        &["--dry-run"],
+        &["publish", "v2"],
+        &["fleet"],
+        &["fleet", "wait"],
+        &["fleet", "prune", "--older-than", "1h"],
+    ] {
+        within_limit(&node, arguments)
+            .exits(3)
+            .complains("timed out after 500ms");
+    }
+    within_limit(&node, &["doctor"])
+        .exits(1)
+        .prints("timed out after 500ms");
+    assert_keys(
+        &within_limit(&node, &["status", "--json"]).exits(3).json(),
+        json!({"state": "unknown", "applied_version": "v1"}),
+    );
+    assert!(!node.read(LOG).contains("update_trigger does not exist"));
+
+    // The stuck reader of the first tick is still there, and must not be in the way.
+    node.write("other/trigger", "v2");
+    node.run(&["--trigger-file", &node.text_path("other/trigger")])
+        .exits(0);
+    assert_eq!(node.runs(), ["v2"]);
+    drop(hung);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hung_checkpoint_exits_4() {
+    let node = Node::new();
+    node.publish("v1");
+    node.configure(json!({"checkpoint_file": node.path("hung/checkpoint"), "report": false}));
+    let _hung = HungMount::over(&node, "hung");
+    within_limit(&node, &[])
+        .exits(4)
+        .complains("timed out after 500ms");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn hung_reports_do_not_hold_up_the_action() {
+    let node = Node::new();
+    let hung = HungMount::over(&node, REPORTS);
+    node.publish("v1");
+    node.action(BLOCK);
+    let tick = node.start_blocked(&mut node.command(&["--read-timeout", "1h"]));
+    drop(hung);
+    node.release();
+    tick.wait().exits(0);
+
+    let _hung = HungMount::over(&node, REPORTS);
+    node.run(&["--force", "--read-timeout", "500ms"])
+        .exits(0)
+        .prints("n1.json: timed out");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn hung_dna_files_fail_the_builtin_action_and_leave_no_survivor() {
+    let node = crate::builtin::node_of_type("compute");
+    node.publish("v1");
+    let _hung = HungMount::over(&node, &format!("{SHARED}/dna"));
+    for attempt in ["Attempt 1:", "Attempt 2:"] {
+        node.run(&["--read-timeout", "500ms"])
+            .exits(1)
+            .prints(attempt)
+            .complains("-dna.json: timed out");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn nothing_starts_while_a_survivor_cannot_be_killed() {
+    let node = Node::new();
+    let hung = HungMount::over(&node, "hung");
+    node.publish("v1");
+    // The program itself is on the hung mount, so not even its `exec` returns.
+    let tick = Running::start(&mut node.command(&[
+        "--kill-grace",
+        "100ms",
+        "--action",
+        &node.text_path("hung/action"),
+    ]));
+    wait_until("the action is stuck", || hung.requests.load(SeqCst) > 0);
+    tick.signal(nix::sys::signal::Signal::SIGTERM)
+        .wait()
+        .exits(1);
+    node.run(&["--kill-grace", "100ms", "--force"])
+        .exits(1)
+        .complains("cannot be killed");
+    node.run(&["fleet"]).prints("cannot be killed");
+    assert!(node.runs().is_empty());
+    drop(hung);
+    node.check().exits(0);
+    assert_eq!(node.runs(), ["v1"]);
+}

@@ -1,0 +1,79 @@
+//! What an ordinary user can do on a node that root runs.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::harness::*;
+
+fn as_nobody(node: &Node, arguments: &[&str]) -> Ran {
+    assert!(nix::unistd::geteuid().is_root(), "this test needs root");
+    // The build directory may be closed to other users.
+    run(Command::new("install")
+        .args(["-m755", PROGRAM])
+        .arg(node.path("program")))
+    .exits(0);
+    run(Command::new(node.path("program"))
+        .arg("--root")
+        .arg(node.path(""))
+        .args(arguments)
+        .uid(65534)
+        .gid(65534))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_can_look_but_is_told_to_use_sudo_for_the_rest() {
+    let node = Node::with_applied("v1");
+    as_nobody(&node, &["--dry-run"]).exits(0);
+    as_nobody(&node, &["fleet"]).exits(0);
+    as_nobody(&node, &["doctor"])
+        .exits(0)
+        .prints("run `doctor` as root");
+    for command in ["check", "pause"] {
+        as_nobody(&node, &[command])
+            .exits(4)
+            .complains("Permission denied")
+            .complains("needs root");
+    }
+    let _tick = node.start_applying("v2");
+    as_nobody(&node, &["status"])
+        .exits(1)
+        .prints("n1: applying");
+    node.chmod(TRIGGER, 0o600);
+    as_nobody(&node, &["status"])
+        .exits(3)
+        .prints("Permission denied");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn status_sees_the_action_when_proc_hides_other_users() {
+    let node = Node::new();
+    let _tick = node.start_applying("v1");
+    let _hidden = super::Mounted::new("/proc".into(), "proc", "hidepid=2");
+    as_nobody(&node, &["status"])
+        .exits(1)
+        .prints("n1: applying");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_finds_an_action_that_an_ordinary_user_owns() {
+    let node = Node::new();
+    std::os::unix::fs::chown(node.path(ACTION), Some(65534), None).expect("this test needs root");
+    node.run(&["doctor"])
+        .exits(1)
+        .prints("belongs to uid 65534");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_action_gets_normal_priority() {
+    let node = Node::new();
+    node.publish("v1");
+    node.action("nice; chrt -p $$");
+    run(&mut node.command_under(&["nice", "-n19", "chrt", "--idle", "0"], &[]))
+        .exits(0)
+        .prints("[action] 0\n")
+        .prints("SCHED_OTHER");
+}

@@ -1,0 +1,20 @@
+//! Drives the real binary against temporary roots.
+
+mod action;
+mod builtin;
+mod chef;
+mod crash;
+mod doctor;
+mod fleet;
+mod harness;
+mod host;
+mod log;
+mod pause;
+mod publish;
+mod reports;
+mod retry;
+mod settings;
+mod status;
+mod stored_formats;
+mod tick;
+mod units;
