@@ -1,5 +1,6 @@
 //! The command line. The man pages and the shell completions come from these definitions.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -158,7 +159,7 @@ pub struct ExpectedNodes {
     pub ignore_silent: bool,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Settings")]
 pub struct SettingFlags {
     /// Put every default path under DIR
@@ -196,6 +197,40 @@ pub struct SettingFlags {
     pub dna_timeout: Option<Timeout>,
 }
 
+impl Cli {
+    pub fn from_arguments() -> Self {
+        let arguments: Vec<OsString> = std::env::args_os().collect();
+        Self::plain_tick(&arguments).unwrap_or_else(|| Self::parse_from(arguments))
+    }
+
+    /// Building clap's tables would be most of an idle tick's instructions, so the timer's own
+    /// command line goes without: `[--root DIR] [check] [--quiet]`. Anything else is `None`.
+    fn plain_tick(arguments: &[OsString]) -> Option<Self> {
+        let words: Vec<&str> = arguments
+            .iter()
+            .skip(1)
+            .map(|it| it.to_str())
+            .collect::<Option<_>>()?;
+        let (root, rest) = match words[..] {
+            ["--root", root, ref rest @ ..] if !root.starts_with('-') => {
+                (Some(root.parse().ok()?), rest)
+            }
+            ref rest => (None, rest),
+        };
+        matches!(rest, [] | ["check"] | ["--quiet"] | ["check", "--quiet"]).then(|| Self {
+            command: None,
+            check: CheckFlags {
+                quiet: rest.contains(&"--quiet"),
+                ..CheckFlags::default()
+            },
+            settings: SettingFlags {
+                root,
+                ..SettingFlags::default()
+            },
+        })
+    }
+}
+
 impl CheckFlags {
     /// Flags may stand before the command and after it.
     pub fn or(self, other: Self) -> Self {
@@ -224,8 +259,46 @@ impl FleetView {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_definitions_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        <Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn the_shortcut_takes_the_timers_command_line_and_agrees_with_clap() {
+        let split = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        for line in [
+            "p check --quiet",
+            "p",
+            "p --quiet",
+            "p --root r",
+            "p --root /r check --quiet",
+        ] {
+            let (short, full) = (
+                Cli::plain_tick(&split(line)).unwrap(),
+                Cli::parse_from(split(line)),
+            );
+            let flags = match full.command {
+                Some(Command::Check(flags)) => flags,
+                _ => full.check,
+            };
+            assert!(short.check == flags, "{line}");
+            assert_eq!(
+                format!("{:?}", short.settings),
+                format!("{:?}", full.settings)
+            );
+        }
+        for line in [
+            "p status",
+            "p check --force",
+            "p --root",
+            "p --root --quiet",
+            "p --root ",
+            "p check check",
+        ] {
+            assert!(Cli::plain_tick(&split(line)).is_none(), "{line}");
+        }
     }
 }

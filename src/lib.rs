@@ -25,5 +25,5 @@ pub use error::Exit;
 pub fn run() -> Exit {
     sys::raw::prepare_process();
     sys::failpoint::arm();
-    commands::run(clap::Parser::parse())
+    commands::run(cli::Cli::from_arguments())
 }
