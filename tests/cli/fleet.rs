@@ -313,9 +313,10 @@ fn a_wait_that_times_out_names_the_laggards() {
         "n2",
         json!({"state": "failed", "reason": "action exited with status 32: denied"}),
     );
-    head.run(&["fleet", "wait", "--timeout", "50ms"])
+    head.run(&["fleet", "wait", "--timeout", "1s"])
         .exits(1)
         .complains("Timed out")
+        .prints("Version v1: 1 up-to-date, 1 failed (denied)\n")
         .prints("1 failed  n2  denied\n");
     assert_eq!(
         head.run(&["fleet", "--json", "wait", "--timeout", "50ms"])

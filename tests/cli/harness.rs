@@ -395,6 +395,6 @@ pub fn fixture(relative: &str) -> String {
 /// A JSON timestamp that many minutes from now.
 pub fn in_minutes(minutes: i64) -> Value {
     (chrono::Utc::now() + chrono::TimeDelta::minutes(minutes))
-        .to_rfc3339()
+        .to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
         .into()
 }

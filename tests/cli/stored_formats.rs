@@ -1,1 +1,143 @@
+//! What a release has stored must open in every later one. Never edit these fixtures; add new ones.
 
+use serde_json::json;
+
+use crate::harness::*;
+
+fn install(node: &Node, name: &str, path: &str) {
+    node.write(
+        path,
+        fixture(&format!("format-1/{name}")).replace("@ROOT@", &node.text_path("")),
+    );
+}
+
+/// The node that wrote the fixtures, just after its second failure at v2.
+fn failed_node() -> Node {
+    let node = Node::new();
+    node.publish("v2");
+    let published_at =
+        chrono::DateTime::parse_from_rfc3339("2026-03-23T14:05:00.123456789Z").unwrap();
+    std::fs::File::open(node.path(TRIGGER))
+        .unwrap()
+        .set_modified(published_at.into())
+        .unwrap();
+    install(&node, "state-failed.json", STATE);
+    node
+}
+
+fn without_warnings(ran: Ran) -> Ran {
+    assert!(!ran.stdout.contains("cannot read the record"), "{ran:?}");
+    ran
+}
+
+#[test]
+fn a_settled_node_stays_settled() {
+    let node = Node::new();
+    node.publish("v1");
+    install(&node, "checkpoint", CHECKPOINT);
+    install(&node, "state-settled.json", STATE);
+    node.check().exits(0).prints("up to date");
+    node.remove(CHECKPOINT);
+    assert_eq!(node.status()["applied_version"], "v1");
+}
+
+#[test]
+fn an_attempt_goes_on_from_each_phase() {
+    for (name, attempts) in [
+        ("state-failed.json", 2),
+        ("state-running.json", 3),
+        ("state-interrupted.json", 3),
+    ] {
+        let node = failed_node();
+        install(&node, name, STATE);
+        assert_keys(
+            &node.status(),
+            json!({"state": "failed", "applied_version": "v1", "attempts": attempts}),
+        );
+        without_warnings(node.run(&["--force"]))
+            .exits(0)
+            .prints(&format!("Attempt {}:", attempts + 1));
+    }
+    assert_eq!(
+        failed_node().status()["last_output"],
+        json!(["mount.nfs: access denied"])
+    );
+}
+
+#[test]
+fn both_saved_copies_are_restored() {
+    for (version, restored) in [("v2", "a\n"), ("v1", "b\n")] {
+        let node = failed_node();
+        install(
+            &node,
+            "saved-files.json",
+            &format!("{RECORDS}/saved-files.json"),
+        );
+        // The copies belong to whoever runs this test.
+        let owner = json!({"mode": 0o644, "uid": nix::unistd::geteuid().as_raw(), "gid": nix::unistd::getegid().as_raw()});
+        node.edit(&format!("{RECORDS}/saved-files.json"), |saved| {
+            for copy in ["base", "dirty"] {
+                saved[copy][node.text_path(MAPPING)]["ownership"] = owner.clone();
+            }
+        });
+        node.write(MAPPING, if version == "v2" { "b\n" } else { "a\n" });
+        node.publish(version);
+        without_warnings(node.run(&["--force"])).exits(0);
+        assert_eq!(node.read(MAPPING), restored);
+    }
+}
+
+#[test]
+fn a_pause_still_holds() {
+    let node = failed_node();
+    install(&node, "pause.json", &format!("{RECORDS}/pause.json"));
+    node.check()
+        .exits(0)
+        .prints("paused by admin until resumed: long job");
+}
+
+#[test]
+fn a_report_and_its_local_copy_still_open() {
+    let node = failed_node();
+    install(&node, "report.json", REPORT);
+    node.edit(REPORT, |report| report["next_retry_at"] = in_minutes(0));
+    assert_keys(
+        &node.run(&["fleet", "--json"]).json()["nodes"][0],
+        node.json(REPORT),
+    );
+
+    let (node, copy) = (
+        Node::with_applied("v1"),
+        format!("{RECORDS}/last-report.json"),
+    );
+    let current = node.json(&copy);
+    install(&node, "last-report.json", &copy);
+    // Today's values in the stored keys: a copy that opens, and says the same, prevents a report.
+    node.edit(&copy, |old| {
+        for (key, value) in old["report"].as_object_mut().unwrap() {
+            *value = current["report"][key].clone();
+        }
+    });
+    node.remove(REPORT);
+    node.check().exits(0);
+    assert!(!node.exists(REPORT));
+}
+
+#[test]
+fn a_config_with_every_key_still_works() {
+    let node = Node::new();
+    install(&node, "config.json", CONFIG);
+    node.write("elsewhere/trigger", "v1");
+    node.check().exits(0).prints("for at most 2h");
+    assert_eq!(
+        node.list("elsewhere"),
+        [
+            "checkpoint",
+            "log",
+            "metrics.prom",
+            "trigger",
+            "update_status"
+        ]
+    );
+    assert_eq!(node.list("elsewhere/update_status"), ["configured.json"]);
+}

@@ -1,6 +1,5 @@
 //! The fleet as a few lines, or as JSON.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use serde::Serialize;
@@ -76,15 +75,20 @@ pub fn table(fleet: &Fleet, ignore_silent: bool) -> Result<()> {
     output::lines(&text)
 }
 
-/// `Version v2: 5 up-to-date, 1 failed`.
+/// `Version v2: 5 up-to-date, 1 failed (mount.nfs: access denied)`, with the commonest cause.
 pub fn summary(fleet: &Fleet) -> String {
-    let mut counts = BTreeMap::new();
-    for node in &fleet.nodes {
-        *counts.entry(node.state).or_insert(0) += 1;
-    }
-    let counts: Vec<_> = counts
-        .iter()
-        .map(|(state, count)| format!("{count} {state}"))
+    let groups = fleet.groups();
+    let count = |same_state: &[Group]| {
+        let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
+        let largest = same_state.iter().max_by_key(|group| group.nodes.len())?;
+        Some(match largest.state {
+            State::Failed => format!("{total} failed ({})", escape(&largest.cause)),
+            state => format!("{total} {state}"),
+        })
+    };
+    let counts: Vec<_> = groups
+        .chunk_by(|a, b| a.state == b.state)
+        .filter_map(count)
         .collect();
     let counts = if counts.is_empty() {
         "no reports".to_owned()
