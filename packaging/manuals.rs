@@ -19,6 +19,12 @@ fn main() -> io::Result<()> {
     command.build();
     write_man_pages(&command, &share.join("man/man8"))?;
 
+    // The generators would offer hidden commands too.
+    let full = Cli::command();
+    let mut command = Command::new(NAME)
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(full.get_arguments())
+        .subcommands(shown(&full));
     for (shell, directory, name) in [
         (Shell::Bash, "bash-completion/completions", NAME.to_owned()),
         (Shell::Zsh, "zsh/vendor-completions", format!("_{NAME}")),
@@ -42,8 +48,11 @@ fn write_man_pages(command: &Command, directory: &Path) -> io::Result<()> {
         .section("8")
         .source(source)
         .generate_to(directory)?;
-    let mut shown = command
+    shown(command).try_for_each(|command| write_man_pages(command, directory))
+}
+
+fn shown(command: &Command) -> impl Iterator<Item = &Command> {
+    command
         .get_subcommands()
-        .filter(|command| !command.is_hide_set());
-    shown.try_for_each(|command| write_man_pages(command, directory))
+        .filter(|command| !command.is_hide_set())
 }

@@ -1,0 +1,69 @@
+#!/bin/bash
+# usage: docs/demo.sh [PROGRAM]
+# Builds the program, unless one is given, and runs a small cluster in a temporary directory: a head
+# node, three compute nodes and a login node, each with a root of its own. It needs no privileges.
+set -euo pipefail
+
+if (($#)); then
+    program=$1
+else
+    cd "$(dirname "$0")/.."
+    cargo build --locked
+    program=${CARGO_TARGET_DIR:-target}/debug/pcluster-check-update
+fi
+cluster=$(mktemp -d)
+trap 'rm -rf "$cluster"' EXIT
+nodes=(q1-st-cr1-1 q1-st-cr1-2 q1-st-cr1-3 login-1)
+
+# usage: make_node NAME TYPE
+make_node() {
+    local root=$cluster/$1
+    mkdir -p "$root"/{etc/chef,etc/parallelcluster,opt/parallelcluster/scripts}
+    ln -s "$cluster/shared" "$root/opt/parallelcluster/shared"
+    echo "{\"cluster\": {\"node_type\": \"$2\"}}" >"$root/etc/chef/dna.json"
+    echo "{\"node_name\": \"$1\"}" >"$root/etc/parallelcluster/pcluster-check-update.json"
+    cat >"$root/opt/parallelcluster/scripts/cluster-update-action.sh" <<ACTION
+#!/bin/sh
+echo "mounting the storage of \$PCLUSTER_UPDATE_VERSION"
+[ ! -e "$root/denied" ] || { echo "mount.nfs: access denied by server" >&2; exit 32; }
+ACTION
+    chmod +x "$root/opt/parallelcluster/scripts/cluster-update-action.sh"
+}
+
+# usage: on NODE EXPECTED_EXIT_CODE ARGUMENT...
+on() {
+    local node=$1 expected=$2 code=0
+    shift 2
+    echo "[$node]\$ pcluster-check-update $*"
+    "$program" --root "$cluster/$node" "$@" 2>&1 || code=$?
+    ((code == expected)) || { echo "it exited with $code, not $expected" >&2; exit 1; }
+}
+
+say() { printf '\n### %s\n' "$*"; }
+
+mkdir "$cluster/shared"
+make_node head HeadNode
+make_node login-1 LoginNode
+for node in "${nodes[@]:0:3}"; do make_node "$node" ComputeFleet; done
+
+say "The head node publishes a version, and a node's next tick applies it."
+on head 0 publish --force v1
+on q1-st-cr1-1 0 check
+say "The tick after that is idle."
+on q1-st-cr1-1 0 check
+say "The other nodes tick, and the fleet has converged."
+for node in "${nodes[@]:1}"; do on "$node" 0 check --quiet; done
+on head 0 fleet
+
+say "The next version fails on one node. The head node names it, and the cause."
+touch "$cluster/q1-st-cr1-2/denied"
+on head 0 publish --force v2
+for node in q1-st-cr1-{1,3} login-1; do on "$node" 0 check --quiet; done
+on q1-st-cr1-2 1 check --quiet
+on head 1 fleet
+on q1-st-cr1-2 1 status
+
+say "The fault is mended, and the node's next tick retries."
+rm "$cluster/q1-st-cr1-2/denied"
+on q1-st-cr1-2 0 check
+on head 0 fleet wait

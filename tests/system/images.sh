@@ -1,0 +1,34 @@
+#!/bin/bash
+# Builds, once, the Debian roots that the container and the virtual machine start from.
+# Sourced by the rigs; run it directly to fill the cache ahead of time.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pcluster-check-update
+
+# usage: debian_root NAME PACKAGES; prints the root's path.
+debian_root() {
+    local root
+    root=$cache/$1-$(cksum <<<"$2" | cut -d' ' -f1)
+    if [[ ! -d $root ]]; then
+        echo "building the $1 image in $root" >&2
+        mkdir -p "$cache"
+        rm -rf "$root.partial"
+        # A mount namespace keeps debootstrap's mounts off the host, even if it is interrupted.
+        unshare --mount debootstrap --variant=minbase --include="$2" bookworm "$root.partial" \
+            >"$root.log" 2>&1 || { tail -n 20 "$root.log" >&2; return 1; }
+        rm -f "$root.partial"/var/cache/apt/archives/*.deb
+        mv "$root.partial" "$root"
+    fi
+    echo "$root"
+}
+
+container_root() {
+    debian_root container systemd,systemd-sysv,dbus,procps,rpm,logrotate
+}
+
+guest_root() {
+    debian_root guest systemd,systemd-sysv,dbus,procps,udev,kmod,iproute2,nftables,nfs-kernel-server,linux-image-cloud-amd64
+}
+
+if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
+    container_root && guest_root
+fi

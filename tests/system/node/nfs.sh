@@ -1,0 +1,66 @@
+#!/bin/bash
+# A real NFSv4.1 hard mount whose server falls silent, and a power cut in mid-action.
+# shellcheck source=tests/system/node/lib.sh
+source /project/tests/system/node/lib.sh
+
+publish() { printf %s "$1" >/export/new && mv /export/{new,update_trigger}; }
+nothing_left() { ! pgrep --full "^/usr/bin/$name"; } >/dev/null
+
+if [[ -e /second-boot ]]; then
+    rm /hold
+    mount_over_nfs
+    systemctl start "$timer"
+    eventually state_is up-to-date v3
+    grep -q 'Attempt 1 at v3 never finished' "$log"
+    grep -q 'Attempt 2: running' "$log"
+    passed "after a power cut in mid-action the update runs again"
+    finished
+    exit
+fi
+
+set_up_node ComputeFleet
+install_package
+# A delegation would let the client read the trigger without asking the server.
+sysctl -q fs.leases-enable=0
+mount_over_nfs
+shorten_timer 1s
+systemctl start "$timer"
+apply v1
+quietly "$name" fleet wait --timeout 2m
+passed "a version is applied and reported over NFS"
+
+echo '{"read_timeout": 3}' >"$config"
+pass_ticks 2
+nft 'add table inet test; add chain inet test input { type filter hook input priority 0; }'
+nft add rule inet test input tcp dport 2049 drop
+pass_ticks 2
+publish v2
+: >"$log"
+pass_ticks 4
+[[ $(grep -c 'cannot read the trigger .*: timed out after 3s' "$log") -ge 4 ]]
+not grep -q 'exit code [^3]' "$log"
+# The program must end by itself within its timeout and one second.
+code=0
+systemctl stop "$timer"
+eventually not is "$service" ActiveState activating
+timeout 4 "$name" check --quiet 2>/dev/null || code=$?
+[[ $code == 3 ]]
+systemctl start "$timer"
+passed "with the server silent each tick fails in time, and the timer keeps firing"
+
+nft delete table inet test
+eventually grep -q 'v2 is applied' "$log"
+rm "$config"
+quietly "$name" fleet wait --timeout 2m
+systemctl stop "$timer"
+eventually nothing_left
+passed "when the server returns the node converges, with no process left over"
+
+# From this sync on, only what the program itself makes durable survives.
+touch /second-boot /hold
+publish v3
+sync
+systemctl start "$timer"
+eventually last_run_is v3
+echo "cut the power"
+sleep infinity
