@@ -1,5 +1,3 @@
-use std::process::ExitCode;
+#![no_main]
 
-fn main() -> ExitCode {
-    ExitCode::from(pcluster_check_update::run() as u8)
-}
+pcluster_check_update::entry_point!();

@@ -10,13 +10,42 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command};
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
+/// Defines C's `main`. Rust's own start-up parses /proc/self/maps, only to word its message for a
+/// stack overflow, and that is a tenth of an idle tick. `prepare_process` does the rest of its job.
+#[macro_export]
+macro_rules! entry_point {
+    () => {
+        // SAFETY: the program is `no_main`, so nothing else has this name.
+        #[unsafe(no_mangle)]
+        extern "C" fn main() -> ::std::ffi::c_int {
+            $crate::run() as ::std::ffi::c_int
+        }
+    };
+}
+
+// Without Rust's start-up, only glibc tells the standard library the arguments.
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+compile_error!("this program is for Linux with glibc");
+
 /// Undoes what a caller may have left us with.
 pub fn prepare_process() {
+    // Otherwise the log or the lock would take the place of a closed standard stream.
+    for stream in [
+        io::stdin().as_fd(),
+        io::stdout().as_fd(),
+        io::stderr().as_fd(),
+    ] {
+        if fcntl(stream, FcntlArg::F_GETFD).is_err() {
+            std::mem::forget(open("/dev/null", OFlag::O_RDWR, Mode::empty()));
+        }
+    }
+    set_disposition(libc::SIGPIPE, Disposition::Ignore);
     // wait-timeout crashes if SIGCHLD is ignored, and misses the child's exit if it is blocked.
     set_disposition(libc::SIGCHLD, Disposition::Default);
     let _ = SigSet::empty().thread_set_mask();

@@ -154,6 +154,7 @@ fn streams_that_are_closed_full_or_never_read_stop_no_update() {
         let script = format!(r#"exec "$@" {redirection}"#);
         run(&mut node.command_under(&["sh", "-c", &script, "sh"], &["--force"])).exits(0);
     }
+    assert_eq!(node.read(LOCK), "");
     for keep_reader in [true, false] {
         let (reader, writer) = std::io::pipe().unwrap();
         let _reader = keep_reader.then_some(reader);

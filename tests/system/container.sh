@@ -40,7 +40,13 @@ image=$(container_root)
 work=$(mktemp -d "$cache/run.XXXXXX")
 cgroup=$(findmnt --types cgroup2 --noheadings --first-only --output TARGET)/pcluster-check-update-${work##*.}
 mkdir "$cgroup"
-trap 'find "$cgroup" -depth -type d -delete; rm -rf "$work"' EXIT
+clean_up() {
+    # After a kill, the container's processes take a moment to leave.
+    while grep -q 'populated 1' "$cgroup/cgroup.events" && ((SECONDS < 930)); do sleep 0.1; done
+    find "$cgroup" -depth -type d -delete
+    rm -rf "$work"
+}
+trap clean_up EXIT
 # The lines that sed drops are systemd's own progress messages.
 (
     echo "$BASHPID" >"$cgroup/cgroup.procs"
