@@ -16,9 +16,7 @@ use crate::sys::atomic;
 const MODE: u32 = 0o600;
 
 /// Held until it is dropped or the process dies.
-pub struct Lock {
-    _file: File,
-}
+pub struct Lock(File);
 
 impl Lock {
     pub fn take(settings: &Settings) -> Result<Self> {
@@ -33,10 +31,17 @@ impl Lock {
         let path = settings.root.join(paths::LOCK);
         let file = open(&path).map_err(Error::local("open the lock", &path))?;
         match lock(&file) {
-            Ok(()) => Ok(Self { _file: file }),
+            Ok(()) => Ok(Self(file)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(path)),
             Err(error) => Err(Error::local("take the lock", &path)(error)),
         }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that has just been forked still has its copy.
+        let _ = FileExt::unlock(&self.0);
     }
 }
 
