@@ -3,17 +3,19 @@
 # Sourced by the rigs; run it directly to fill the cache ahead of time.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/pcluster-check-update
+# Another release of Debian brings another version of systemd.
+suite=${DEBIAN_SUITE:-bookworm}
 
 # usage: debian_root NAME PACKAGES; prints the root's path.
 debian_root() {
     local root
-    root=$cache/$1-$(cksum <<<"$2" | cut -d' ' -f1)
+    root=$cache/$1-$suite-$(cksum <<<"$2" | cut -d' ' -f1)
     if [[ ! -d $root ]]; then
         echo "building the $1 image in $root" >&2
         mkdir -p "$cache"
         rm -rf "$root.partial"
         # A mount namespace keeps debootstrap's mounts off the host, even if it is interrupted.
-        unshare --mount debootstrap --variant=minbase --include="$2" bookworm "$root.partial" \
+        unshare --mount debootstrap --variant=minbase --include="$2" "$suite" "$root.partial" \
             >"$root.log" 2>&1 || { tail -n 20 "$root.log" >&2; return 1; }
         rm -f "$root.partial"/var/cache/apt/archives/*.deb
         mv "$root.partial" "$root"
