@@ -14,10 +14,10 @@ use crate::shared::trigger;
 use crate::sys::{self, raw};
 
 pub fn run(flags: &SettingFlags) -> Result<Exit> {
-    let settings = Settings::load(flags).unwrap_or_else(|error| {
+    let (settings, config_error) = Settings::load_leniently(flags);
+    if let Some(error) = config_error {
         output::warn(error);
-        Settings::without_config_file(flags)
-    });
+    }
     end_pause(&settings)?;
     match Lock::take(&settings) {
         Ok(_held) => hand_back(&settings).map(|()| Exit::Success),

@@ -7,7 +7,7 @@ use crate::error::{Error, Exit, Result};
 use crate::node::{identity, records};
 use crate::policy::format::Format;
 use crate::policy::pause::Pause;
-use crate::sys::{self, process};
+use crate::sys;
 
 /// The reason travels in the node's report.
 const MAX_REASON_BYTES: usize = 512;
@@ -43,10 +43,7 @@ pub fn pause(
         .ok()
         .flatten()
         .unwrap_or_default();
-    if let Some((attempt, _)) = record
-        .running()
-        .filter(|(_, run)| process::is_alive(&run.supervisor))
-    {
+    if let Some(attempt) = records::attempt_in_progress(&record) {
         output::warn(format_args!(
             "the action that is applying {} goes on",
             attempt.version

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output;
 use crate::config::Settings;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::node::identity::{self, Dna};
 use crate::node::{checkpoint, records};
 use crate::policy::decision::Facts;
@@ -15,7 +15,7 @@ use crate::policy::status::{State, Status};
 use crate::policy::text::escape;
 use crate::policy::time::{Timestamp, spoken_seconds};
 use crate::shared::trigger;
-use crate::sys::{self, process};
+use crate::sys;
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -25,10 +25,7 @@ struct Json<'a> {
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
-    let dna = Dna::read_or_empty(settings);
-    if dna.is_head_node() {
-        return Err(Error::HeadNode);
-    }
+    let dna = Dna::read_unless_head_node(settings)?;
     let trigger = trigger::read(settings);
     let (facts, supervised) = read_node(settings)?;
     let now = sys::now();
@@ -72,10 +69,7 @@ fn read_node(settings: &Settings) -> Result<(Facts, bool)> {
     loop {
         let (mut facts, damage) = records::load_facts(settings);
         facts.checkpoint = checkpoint::read(settings)?;
-        let supervised = facts
-            .record
-            .running()
-            .is_some_and(|(_, run)| process::is_alive(&run.supervisor));
+        let supervised = records::attempt_in_progress(&facts.record).is_some();
         // A tick changes the checkpoint only between two changes of the record.
         if tries_left == 0 || records::load_facts(settings).0.record == facts.record {
             damage.iter().for_each(output::warn);

@@ -13,7 +13,7 @@ use self::duration::Timeout;
 use self::file::{ConfigFile, UserPath};
 use self::paths::Root;
 use crate::cli::SettingFlags;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::node_name::NodeName;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -49,9 +49,15 @@ impl Settings {
         Ok(Self::merge(flags.clone(), file))
     }
 
-    /// For saying that the config file is broken, which needs at least a log.
-    pub fn without_config_file(flags: &SettingFlags) -> Self {
-        Self::merge(flags.clone(), ConfigFile::default())
+    /// Does without a broken config file, for commands that need settings even to say that it is broken.
+    pub fn load_leniently(flags: &SettingFlags) -> (Self, Option<Error>) {
+        match Self::load(flags) {
+            Ok(settings) => (settings, None),
+            Err(error) => (
+                Self::merge(flags.clone(), ConfigFile::default()),
+                Some(error),
+            ),
+        }
     }
 
     fn merge(flags: SettingFlags, file: ConfigFile) -> Self {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::config::duration::Timeout;
 use crate::config::{Settings, paths};
+use crate::error::Error;
 use crate::policy::format::parse_object;
 use crate::policy::node_name::NodeName;
 use crate::policy::text::{shorten, without_bom};
@@ -78,6 +79,15 @@ impl Dna {
             .flatten()
             .map(|(dna, _)| dna)
             .unwrap_or_default()
+    }
+
+    /// As `read_or_empty`, for what a head node must not do.
+    pub fn read_unless_head_node(settings: &Settings) -> Result<Self, Error> {
+        let dna = Self::read_or_empty(settings);
+        if dna.is_head_node() {
+            return Err(Error::HeadNode);
+        }
+        Ok(dna)
     }
 
     fn attribute(&self, key: &str) -> Option<&Value> {

@@ -12,11 +12,11 @@ use crate::error::{Error, Result};
 use crate::policy::decision::Facts;
 use crate::policy::format::parse_object;
 use crate::policy::pause::Pause;
-use crate::policy::record::Record;
+use crate::policy::record::{Attempt, Record};
 use crate::sys::atomic::{self, Writer};
-use crate::sys::file;
+use crate::sys::{file, process};
 
-pub const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 pub struct RecordFile<T> {
     path: PathBuf,
@@ -47,6 +47,12 @@ pub fn load_facts(settings: &Settings) -> (Facts, Vec<String>) {
         Err(error) => damage.push(format!("{error}; updates are not paused")),
     }
     (facts, damage)
+}
+
+/// The record's attempt, if the `check` that runs it is still alive.
+pub fn attempt_in_progress(record: &Record) -> Option<&Attempt> {
+    let (attempt, run) = record.running()?;
+    process::is_alive(&run.supervisor).then_some(attempt)
 }
 
 impl<T: Serialize + DeserializeOwned> RecordFile<T> {

@@ -36,7 +36,7 @@ pub fn read_and_continue(
         .map_err(Error::shared("read the trigger", path))
 }
 
-pub(super) fn read_in_worker(path: &Path) -> io::Result<Trigger> {
+fn read_in_worker(path: &Path) -> io::Result<Trigger> {
     let Some(content) = file::read(path, MAX_FILE_BYTES)? else {
         if path.is_symlink() {
             return Err(io::Error::other("it is a symbolic link to nothing"));

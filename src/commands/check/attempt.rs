@@ -31,10 +31,7 @@ struct Outcome {
 impl Tick<'_> {
     pub(super) fn attempt(&mut self, version: &Version) -> Result<()> {
         let settings = self.settings;
-        let dna = Dna::read_or_empty(settings);
-        if dna.is_head_node() {
-            return Err(Error::HeadNode);
-        }
+        let dna = Dna::read_unless_head_node(settings)?;
         let (action, limit) = (settings.action(), self.time_limit(&dna));
         let number = Attempt::number_after(self.facts.attempt_at(version));
 

@@ -13,15 +13,12 @@ use crate::node::reporter::{self, Reporting};
 use crate::node::{checkpoint, metrics, records};
 use crate::policy::decision::{Decision, Facts, decide};
 use crate::policy::status::Status;
-use crate::policy::version::{Checkpoint, Trigger};
+use crate::policy::version::{Checkpoint, Trigger, Version};
 use crate::shared::trigger;
-use crate::sys::{self, process};
+use crate::sys;
 
 pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
-    let (settings, config_error) = match Settings::load(setting_flags) {
-        Ok(settings) => (settings, None),
-        Err(error) => (Settings::without_config_file(setting_flags), Some(error)),
-    };
+    let (settings, config_error) = Settings::load_leniently(setting_flags);
     let log_file = (!flags.dry_run).then_some(settings.log_file.as_path());
     let mut log = Log::open(log_file, !flags.quiet);
     log.info(if flags.dry_run {
@@ -73,20 +70,14 @@ impl<'a> Tick<'a> {
 
     fn rehearse(mut self, force: bool) -> Result<()> {
         self.read_inputs()?;
-        if Dna::read_or_empty(self.settings).is_head_node() {
-            return Err(Error::HeadNode);
-        }
-        let running = self.facts.record.running();
-        match running.filter(|(_, run)| process::is_alive(&run.supervisor)) {
-            Some((attempt, _)) => self.log.info(format_args!(
+        Dna::read_unless_head_node(self.settings)?;
+        match records::attempt_in_progress(&self.facts.record) {
+            Some(attempt) => self.log.info(format_args!(
                 "Decision: do nothing, because another run is applying {}",
                 attempt.version
             )),
             None => {
-                let target = self
-                    .trigger
-                    .as_ref()
-                    .and_then(|trigger| trigger.version.as_ref());
+                let target = target(&self.trigger);
                 self.log.info(format_args!(
                     "Decision: {}",
                     decide(target, &self.facts, force, sys::now())
@@ -121,11 +112,7 @@ impl<'a> Tick<'a> {
         }
         recovered.and(read)?;
 
-        let target = self
-            .trigger
-            .as_ref()
-            .and_then(|trigger| trigger.version.as_ref());
-        let decision = decide(target, &self.facts, force, sys::now());
+        let decision = decide(target(&self.trigger), &self.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
         match decision {
             Decision::Paused(_) if force => Err(Error::ForcedWhilePaused),
@@ -205,12 +192,12 @@ impl<'a> Tick<'a> {
         if self.trigger.is_none() || !reporter::is_news(self.settings, &status) {
             return Ok(None);
         }
-        let dna = Dna::read_or_empty(self.settings);
-        if dna.is_head_node() {
-            return Err(Error::HeadNode);
-        }
-        status.node_type = dna.node_type();
+        status.node_type = Dna::read_unless_head_node(self.settings)?.node_type();
         self.log.flush();
         Ok(Some(Reporting::start(self.settings, status)))
     }
+}
+
+fn target(trigger: &Option<Trigger>) -> Option<&Version> {
+    trigger.as_ref()?.version.as_ref()
 }

@@ -26,8 +26,7 @@ pub fn shared_storage(settings: &Settings, dna: &Dna) -> Findings {
     let path = &settings.trigger_file;
     let started = Instant::now();
     let read = trigger::read(settings);
-    let latency =
-        Duration::from_millis(started.elapsed().as_millis().try_into().unwrap_or(u64::MAX));
+    let latency = started.elapsed();
     let trigger = match read {
         // Each further look would cost another timeout.
         Err(error) if latency >= settings.read_timeout => {

@@ -78,23 +78,15 @@ pub fn run(flags: &SettingFlags, json: bool) -> Result<Exit> {
 }
 
 fn examine(flags: &SettingFlags) -> Vec<Check> {
-    let (settings, config) = match Settings::load(flags) {
-        Ok(settings) => {
-            let state = if settings.config_file.exists() {
-                "is valid"
-            } else {
-                "is absent, so the defaults apply"
-            };
-            let finding = ok(format_args!("{} {state}", settings.config_file.display()));
-            (settings, finding)
-        }
-        Err(error) => (
-            Settings::without_config_file(flags),
-            failed(
-                error,
-                "correct the file; no tick runs until then, and the checks below use the defaults",
-            ),
+    let (settings, config_error) = Settings::load_leniently(flags);
+    let file = settings.config_file.display();
+    let config = match config_error {
+        Some(error) => failed(
+            error,
+            "correct the file; no tick runs until then, and the checks below use the defaults",
         ),
+        None if settings.config_file.exists() => ok(format_args!("{file} is valid")),
+        None => ok(format_args!("{file} is absent, so the defaults apply")),
     };
     let dna = Dna::read_or_empty(&settings);
     let mut findings = vec![("config", config)];
