@@ -103,8 +103,10 @@ impl Dna {
             .is_some_and(|node_type| node_type == "HeadNode")
     }
 
+    /// Only one that can be part of a file name.
     pub fn launch_template_id(&self) -> Option<&str> {
-        self.attribute("launch_template_id")?.as_str()
+        let id = self.attribute("launch_template_id")?.as_str()?;
+        (!id.is_empty() && !id.contains(['/', '\0'])).then_some(id)
     }
 
     pub fn config_version(&self) -> Option<Version> {

@@ -135,3 +135,19 @@ fn without_systemd_the_units_are_said_to_be_unchecked() {
         .exits(0)
         .prints("was not checked: systemd is not running");
 }
+
+#[test]
+fn a_launch_template_that_the_builtin_action_refuses_is_found() {
+    let node = healthy();
+    node.configure(json!({"action": "builtin"}));
+    for id in ["", "../x"] {
+        node.write(
+            DNA,
+            json!({"cluster": {"launch_template_id": id}}).to_string(),
+        );
+        assert_eq!(
+            graded(&doctor(&node).exits(1), "failed")[0]["name"],
+            "action"
+        );
+    }
+}

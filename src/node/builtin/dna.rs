@@ -33,8 +33,8 @@ pub fn read_own(settings: &Settings) -> Result<Own, String> {
     let (dna, ownership) = Dna::read(settings)
         .map_err(|error| broken(&format!("is unusable ({error})")))?
         .ok_or_else(|| broken("does not exist"))?;
-    let id = (dna.launch_template_id())
-        .filter(|id| !id.is_empty() && !id.contains(['/', '\0']))
+    let id = dna
+        .launch_template_id()
         .ok_or_else(|| broken("has no usable cluster.launch_template_id"))?;
     let template_file = settings.shared("dna").join(format!("{id}-dna.json"));
     Ok(Own {
