@@ -10,14 +10,18 @@
     deny(clippy::print_stdout, clippy::print_stderr)
 )]
 
+mod action;
+pub mod base;
 pub mod cli;
 mod commands;
 mod config;
 mod error;
+mod head;
 mod node;
 pub mod policy;
 mod shared;
 mod sys;
+mod tick;
 
 pub use error::Exit;
 

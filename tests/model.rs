@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::policy::decision::{Decision, Facts, decide};
-use pcluster_check_update::policy::record::{Attempt, Failure, ProcessIdentity, Record, Run};
-use pcluster_check_update::policy::retry_safety::{Files, SavedFiles};
-use pcluster_check_update::policy::time::Timestamp;
-use pcluster_check_update::policy::version::{Checkpoint, Version};
+use pcluster_check_update::base::process::ProcessIdentity;
+use pcluster_check_update::base::time::Timestamp;
+use pcluster_check_update::base::version::{Checkpoint, Version};
+use pcluster_check_update::policy::node::decision::{Decision, Facts, decide};
+use pcluster_check_update::policy::node::record::{Attempt, Failure, Record, Run};
+use pcluster_check_update::policy::node::retry_safety::{Files, SavedFiles};
 
 /// One bit for each filesystem.
 type Mapping = u8;

@@ -1,17 +1,17 @@
 //! `hand-back`: what a package does on removal, because the stock script knows only the checkpoint.
 
-use super::check::recovery::recover;
 use super::output;
-use crate::cli::SettingFlags;
+use crate::base::version::Checkpoint;
 use crate::config::Settings;
+use crate::config::flags::SettingFlags;
 use crate::error::{Error, Exit, Result};
 use crate::node::lock::Lock;
 use crate::node::log::Log;
 use crate::node::{checkpoint, records, saved_files};
-use crate::policy::record::Phase;
-use crate::policy::version::Checkpoint;
+use crate::policy::node::record::Phase;
 use crate::shared::trigger;
 use crate::sys::{self, raw};
+use crate::tick::recovery::recover;
 
 pub fn run(flags: &SettingFlags) -> Result<Exit> {
     let (settings, config_error) = Settings::load_leniently(flags);

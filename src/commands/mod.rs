@@ -1,4 +1,4 @@
-//! One module for each command: gather the facts, ask the policy, act, and say what happened.
+//! One module for each command: arguments in, text and an exit code out.
 
 mod check;
 mod doctor;

@@ -6,11 +6,11 @@ use std::io::{self, ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
+use crate::base::text::{escape, escape_json};
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::node::log::Log;
 use crate::policy::status::State;
-use crate::policy::text::{escape, escape_json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WAITING: Style = AnsiColor::Yellow.on_default();

@@ -1,11 +1,11 @@
 //! `pause` and `resume`. Neither takes the lock, so both work during an action.
 
 use super::output;
+use crate::base::format::Format;
 use crate::config::Settings;
 use crate::config::duration::Timeout;
 use crate::error::{Error, Exit, Result};
 use crate::node::{identity, records};
-use crate::policy::format::Format;
 use crate::policy::pause::Pause;
 use crate::sys;
 

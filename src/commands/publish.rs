@@ -1,15 +1,15 @@
 //! `publish`.
 
 use super::{fleet, output};
+use crate::base::version::Version;
 use crate::cli::PublishFlags;
 use crate::config::Settings;
 use crate::error::{Error, Exit, Result};
-use crate::node::identity::{self, Dna};
-use crate::policy::version::Version;
+use crate::node::{self, identity};
 use crate::shared::trigger;
 
 pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
-    if !flags.force && Dna::read_or_empty(settings).is_head_node() {
+    if !flags.force && node::dna::read_or_empty(settings).is_head_node() {
         return Err(Error::Usage(
             "this is a ParallelCluster head node: `pcluster update-cluster` already publishes, and a \
              made-up version would start the action on every node; use --force if the fleet has a \
@@ -18,7 +18,7 @@ pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
         ));
     }
     // A mistake in the node list should come out before the fleet is set in motion.
-    let survey = fleet::Survey::new(settings, &flags.expected)?;
+    let survey = fleet::survey(settings, &flags.expected)?;
     let replaced = trigger::replace(settings, &flags.version)?;
     let replaced = replaced.as_ref().map_or("no version", Version::as_str);
     let (version, user) = (&flags.version, identity::user());

@@ -5,15 +5,15 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::output;
+use crate::base::text::escape;
+use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
 use crate::error::{Exit, Result};
-use crate::node::identity::{self, Dna};
+use crate::node::{self, identity};
 use crate::node::{checkpoint, records};
-use crate::policy::decision::Facts;
-use crate::policy::record::Failure;
+use crate::policy::node::decision::Facts;
+use crate::policy::node::record::Failure;
 use crate::policy::status::{State, Status};
-use crate::policy::text::escape;
-use crate::policy::time::{Timestamp, spoken_seconds};
 use crate::shared::trigger;
 use crate::sys;
 
@@ -25,7 +25,7 @@ struct Json<'a> {
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
-    let dna = Dna::read_unless_head_node(settings)?;
+    let dna = node::dna::read_unless_head_node(settings)?;
     let trigger = trigger::read(settings);
     let (facts, supervised) = read_node(settings)?;
     let now = sys::now();

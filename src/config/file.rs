@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::Action;
 use super::duration::Timeout;
+use crate::base::format::object_text;
+use crate::base::node_name::NodeName;
 use crate::error::{Error, Result};
-use crate::policy::format::object_text;
-use crate::policy::node_name::NodeName;
 use crate::sys::file;
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -2,6 +2,7 @@
 
 pub mod duration;
 pub mod file;
+pub mod flags;
 pub mod paths;
 
 use std::path::PathBuf;
@@ -11,10 +12,10 @@ use serde::Deserialize;
 
 use self::duration::Timeout;
 use self::file::{ConfigFile, UserPath};
+use self::flags::SettingFlags;
 use self::paths::Root;
-use crate::cli::SettingFlags;
+use crate::base::node_name::NodeName;
 use crate::error::{Error, Result};
-use crate::policy::node_name::NodeName;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "serde_json::Value")]

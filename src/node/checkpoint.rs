@@ -3,9 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use crate::base::version::{Checkpoint, MAX_FILE_BYTES, Version};
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::version::{Checkpoint, MAX_FILE_BYTES, Version};
 use crate::sys::atomic::{self, Staged};
 use crate::sys::{file, worker};
 

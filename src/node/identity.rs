@@ -1,22 +1,9 @@
-//! Who this node is: its name, and what ParallelCluster's dna.json says of it.
+//! The name of this node, and of the user.
 
-use std::io;
-use std::time::Duration;
-
-use serde_json::{Map, Value};
-
-use crate::config::duration::Timeout;
+use crate::base::node_name::NodeName;
+use crate::base::text::{shorten, without_bom};
 use crate::config::{Settings, paths};
-use crate::error::Error;
-use crate::policy::format::parse_object;
-use crate::policy::node_name::NodeName;
-use crate::policy::text::{shorten, without_bom};
-use crate::policy::version::Version;
-use crate::shared::dna::MAX_BYTES;
-use crate::sys::atomic::Ownership;
 use crate::sys::file;
-
-pub const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// The first usable one of the setting, the Slurm name and the short host name.
 pub fn name(settings: &Settings) -> NodeName {
@@ -55,71 +42,5 @@ pub fn user() -> String {
         Some(user) => shorten(&user, 64),
         None if crate::sys::is_root() => "root".to_owned(),
         None => format!("uid {}", nix::unistd::geteuid()),
-    }
-}
-
-#[derive(Default)]
-pub struct Dna(pub Map<String, Value>);
-
-impl Dna {
-    pub fn read(settings: &Settings) -> io::Result<Option<(Self, Ownership)>> {
-        let Some(content) = file::read(&settings.root.join(paths::NODE_DNA), MAX_BYTES)? else {
-            return Ok(None);
-        };
-        Ok(Some((
-            Self(parse_object(&content.bytes)?),
-            (&content.metadata).into(),
-        )))
-    }
-
-    /// Hosts outside ParallelCluster have no such file, so most commands do without.
-    pub fn read_or_empty(settings: &Settings) -> Self {
-        Self::read(settings)
-            .ok()
-            .flatten()
-            .map(|(dna, _)| dna)
-            .unwrap_or_default()
-    }
-
-    /// As `read_or_empty`, for what a head node must not do.
-    pub fn read_unless_head_node(settings: &Settings) -> Result<Self, Error> {
-        let dna = Self::read_or_empty(settings);
-        if dna.is_head_node() {
-            return Err(Error::HeadNode);
-        }
-        Ok(dna)
-    }
-
-    fn attribute(&self, key: &str) -> Option<&Value> {
-        self.0.get("cluster")?.get(key)
-    }
-
-    pub fn node_type(&self) -> Option<String> {
-        Some(shorten(self.attribute("node_type")?.as_str()?, 64))
-    }
-
-    pub fn is_head_node(&self) -> bool {
-        self.node_type()
-            .is_some_and(|node_type| node_type == "HeadNode")
-    }
-
-    /// Only one that can be part of a file name.
-    pub fn launch_template_id(&self) -> Option<&str> {
-        let id = self.attribute("launch_template_id")?.as_str()?;
-        (!id.is_empty() && !id.contains(['/', '\0'])).then_some(id)
-    }
-
-    pub fn config_version(&self) -> Option<Version> {
-        self.attribute("cluster_config_version")?
-            .as_str()?
-            .parse()
-            .ok()
-    }
-
-    pub fn bootstrap_timeout(&self) -> Result<Option<Duration>, String> {
-        let value = self.attribute("compute_node_bootstrap_timeout").cloned();
-        value
-            .map(|value| Ok(Timeout::try_from(value)?.0))
-            .transpose()
     }
 }

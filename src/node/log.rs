@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use chrono::{Datelike, Local, Timelike};
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
-use crate::policy::text::escape;
+use crate::base::text::escape;
 use crate::sys::atomic;
 use crate::sys::stream::{Lossy, same_file};
 

@@ -3,11 +3,11 @@
 use std::fmt::{Display, Write};
 use std::path::Path;
 
+use crate::base::text::escape;
+use crate::base::time::Timestamp;
+use crate::base::version::Version;
 use crate::error::{Error, Result};
 use crate::policy::status::{State, Status};
-use crate::policy::text::escape;
-use crate::policy::time::Timestamp;
-use crate::policy::version::Version;
 use crate::sys::atomic;
 
 const STATES: [State; 6] = [

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::format::parse_object;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
-use crate::policy::decision::Facts;
-use crate::policy::format::parse_object;
+use crate::policy::node::decision::Facts;
+use crate::policy::node::record::{Attempt, Record};
 use crate::policy::pause::Pause;
-use crate::policy::record::{Attempt, Record};
 use crate::sys::atomic::{self, Writer};
 use crate::sys::{file, process};
 

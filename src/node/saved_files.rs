@@ -1,4 +1,4 @@
-//! Saves and restores the `restore_before_retry` files. `policy::retry_safety` chooses the copy.
+//! Saves and restores the `restore_before_retry` files. `policy::node::retry_safety` chooses the copy.
 
 use std::io;
 use std::path::Path;
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Log;
 use super::records::RecordFile;
+use crate::base::version::Version;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::decision::Facts;
-use crate::policy::retry_safety::{Files, SavedFiles};
-use crate::policy::version::Version;
+use crate::policy::node::decision::Facts;
+use crate::policy::node::retry_safety::{Files, SavedFiles};
 use crate::sys::atomic::{self, Ownership, Writer};
 use crate::sys::file;
 

@@ -6,7 +6,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::text::shorten;
+use crate::base::text::shorten;
 
 const MAX_CAUSE_BYTES: usize = 512;
 

@@ -5,14 +5,14 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::decision::Facts;
-use super::format::Format;
-use super::node_name::NodeName;
+use super::node::decision::Facts;
+use super::node::record::Phase;
 use super::pause::Pause;
-use super::record::Phase;
-use super::text::shorten;
-use super::time::Timestamp;
-use super::version::{Trigger, Version};
+use crate::base::format::Format;
+use crate::base::node_name::NodeName;
+use crate::base::text::shorten;
+use crate::base::time::Timestamp;
+use crate::base::version::{Trigger, Version};
 
 pub const MAX_REASON_BYTES: usize = 1024;
 pub const NEVER_FINISHED: &str = "the attempt was interrupted and never finished";

@@ -7,11 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::base::format::parse_object;
 use crate::error::{Error, Result};
-use crate::policy::format::parse_object;
+use crate::policy::dna::MAX_BYTES;
 use crate::sys::{file, worker};
-
-pub const MAX_BYTES: u64 = 16 << 20;
 
 /// The head node writes these files in place and deletes them after a failed update, so a file
 /// that is not usable now may be in a moment.

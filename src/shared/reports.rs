@@ -11,10 +11,10 @@ use std::thread;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::base::node_name::NodeName;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::policy::fleet::{MAX_REPORT_BYTES, Report};
-use crate::policy::node_name::NodeName;
 use crate::policy::status::Status;
 use crate::sys::worker::{Sender, Worker};
 use crate::sys::{atomic, file};

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
+use crate::base::version::{MAX_FILE_BYTES, Trigger, Version};
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::version::{MAX_FILE_BYTES, Trigger, Version};
 use crate::sys::worker::{self, Sender, Worker};
 use crate::sys::{atomic, file};
 

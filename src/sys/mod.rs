@@ -9,7 +9,7 @@ pub mod raw;
 pub mod stream;
 pub mod worker;
 
-use crate::policy::time::Timestamp;
+use crate::base::time::Timestamp;
 
 pub fn now() -> Timestamp {
     chrono::Utc::now().into()

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 use procfs::sys::kernel::random::boot_id;
 
-use crate::policy::record::ProcessIdentity;
+use crate::base::process::ProcessIdentity;
 
 /// What has not died this long after SIGKILL is stuck in the kernel.
 const KILL_WAIT: Duration = Duration::from_secs(2);

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{raw, stream};
-use crate::policy::time::spoken;
+use crate::base::time::spoken;
 
 /// Runs `job` in a worker, and gives up on it after `limit`.
 pub fn run<T: Serialize + DeserializeOwned>(

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use nix::unistd::{AccessFlags, access};
 
 use super::{Finding, Grade, failed, ok, warning};
+use crate::base::time::spoken;
 use crate::config::{Action, Settings, paths};
-use crate::node::identity::Dna;
 use crate::node::records;
-use crate::policy::time::spoken;
+use crate::policy::dna::Dna;
 use crate::shared::inspect::{self, Entry};
 use crate::shared::trigger;
 use crate::sys::{self, file};

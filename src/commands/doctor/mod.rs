@@ -8,12 +8,12 @@ use std::fmt::{Display, Write};
 use serde::Serialize;
 
 use super::output;
-use crate::cli::SettingFlags;
+use crate::base::format::Format;
+use crate::base::text::escape;
 use crate::config::Settings;
+use crate::config::flags::SettingFlags;
 use crate::error::{Exit, Result};
-use crate::node::identity::Dna;
-use crate::policy::format::Format;
-use crate::policy::text::escape;
+use crate::node;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -88,7 +88,7 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
         None if settings.config_file.exists() => ok(format_args!("{file} is valid")),
         None => ok(format_args!("{file} is absent, so the defaults apply")),
     };
-    let dna = Dna::read_or_empty(&settings);
+    let dna = node::dna::read_or_empty(&settings);
     let mut findings = vec![("config", config)];
     findings.extend(files::shared_storage(&settings, &dna));
     if dna.is_head_node() {

@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use super::Survey;
-use crate::cli::ExpectedNodes;
+use crate::base::hostlist;
+use crate::base::text::counted;
+use crate::base::time::{Timestamp, spoken_seconds};
 use crate::commands::output;
 use crate::config::Settings;
 use crate::error::{Exit, Result};
 use crate::policy::fleet::grace_left;
-use crate::policy::hostlist;
 use crate::policy::status::{State, Status};
-use crate::policy::text::counted;
-use crate::policy::time::{Timestamp, spoken_seconds};
 use crate::shared::reports;
 use crate::sys;
 
 pub fn run(settings: &Settings, older_than: Duration) -> Result<Exit> {
-    let mut survey = Survey::new(settings, &ExpectedNodes::default())?;
+    let mut survey = Survey::new(settings, None, false);
     let fleet = survey.look()?;
     let now = sys::now();
     let left = grace_left(&fleet.trigger, now);

@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
+use crate::base::format::Format;
+use crate::base::hostlist;
+use crate::base::text::{counted, escape};
+use crate::base::version::Version;
 use crate::commands::output;
 use crate::error::Result;
 use crate::policy::fleet::{Fleet, Group};
-use crate::policy::format::Format;
-use crate::policy::hostlist;
 use crate::policy::status::{State, Status};
-use crate::policy::text::{counted, escape};
-use crate::policy::version::Version;
 
 /// Nobody acts on the list of healthy nodes, so it is cut at this length.
 const HEALTHY_LIST_BYTES: usize = 200;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::{Survey, render};
+use crate::base::time::spoken;
 use crate::commands::output;
 use crate::error::{Exit, Result};
 use crate::policy::fleet::Fleet;
-use crate::policy::time::spoken;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -34,7 +34,7 @@ pub fn run(mut survey: Survey, timeout: Duration, json: bool) -> Result<Exit> {
     if !fleet.converged() {
         output::note(format_args!("Timed out after {}.", spoken(timeout)));
     }
-    survey.conclude(&fleet, json)
+    super::conclude(&survey, &fleet, json)
 }
 
 fn skip(json: bool) -> Result<Exit> {

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::log::Log;
-use super::records::RecordFile;
+use crate::base::format::Format;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::format::Format;
+use crate::node::log::Log;
+use crate::node::records::RecordFile;
 use crate::policy::status::Status;
 use crate::shared::reports;
 use crate::sys::atomic;

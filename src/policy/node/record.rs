@@ -11,10 +11,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::backoff;
-use super::chef::LogMark;
-use super::format::Format;
-use super::time::Timestamp;
-use super::version::Version;
+use crate::base::format::Format;
+use crate::base::process::ProcessIdentity;
+use crate::base::time::Timestamp;
+use crate::base::version::Version;
+use crate::policy::chef::LogMark;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -61,15 +62,6 @@ pub struct Failure {
     pub at: Timestamp,
     pub reason: String,
     pub last_output: Vec<String>,
-}
-
-/// Enough to tell a process from a later one with the same id.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProcessIdentity {
-    pub pid: i32,
-    pub session: i32,
-    pub start_ticks: u64,
-    pub boot_id: String,
 }
 
 impl Record {

@@ -12,10 +12,10 @@ use nix::poll::PollFlags;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use wait_timeout::ChildExt;
 
-use super::log::Log;
 use super::transcript::Transcript;
-use crate::policy::record::ProcessIdentity;
-use crate::policy::time::spoken;
+use crate::base::process::ProcessIdentity;
+use crate::base::time::spoken;
+use crate::node::log::Log;
 use crate::sys::{process, raw, stream};
 
 /// How soon a signal is noticed, or the exit of an action whose daemon holds its output open.

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::decision::Facts;
-use super::format::Format;
-use super::version::Version;
+use crate::base::format::Format;
+use crate::base::version::Version;
 
 /// Each file's content, or `None` where it is absent.
 pub type Files<C> = BTreeMap<PathBuf, Option<C>>;

@@ -11,9 +11,9 @@ use std::io::Write;
 
 use self::commands::Runner;
 use super::chef_log::ChefLog;
-use super::saved_files;
+use crate::base::version::Version;
 use crate::config::{Settings, paths};
-use crate::policy::version::Version;
+use crate::node::saved_files;
 
 const PREFIX: &str = "builtin: ";
 
@@ -75,7 +75,7 @@ fn step<T>(name: &str, result: Result<T, impl Display>) -> Result<T, String> {
 }
 
 fn say(message: impl Display) {
-    let message = crate::policy::text::escape(&message.to_string()).into_owned();
+    let message = crate::base::text::escape(&message.to_string()).into_owned();
     let _ = writeln!(std::io::stdout(), "{PREFIX}{message}");
 }
 

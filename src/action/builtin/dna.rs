@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::say;
+use crate::base::time::spoken;
+use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::error::Error;
-use crate::node::identity::Dna;
-use crate::policy::merge::deep_merge;
-use crate::policy::time::spoken;
-use crate::policy::version::Version;
+use crate::node;
+use crate::policy::dna::{Dna, MAX_BYTES, deep_merge};
 use crate::shared::dna::{self, SharedDna};
 use crate::shared::trigger;
 use crate::sys::atomic::{Ownership, Writer};
@@ -30,7 +30,7 @@ pub fn read_own(settings: &Settings) -> Result<Own, String> {
             settings.root.join(paths::NODE_DNA).display()
         )
     };
-    let (dna, ownership) = Dna::read(settings)
+    let (dna, ownership) = node::dna::read(settings)
         .map_err(|error| broken(&format!("is unusable ({error})")))?
         .ok_or_else(|| broken("does not exist"))?;
     let id = dna
@@ -113,7 +113,7 @@ pub fn replace_own(
         let mut text = serde_json::to_vec_pretty(merged)?;
         text.push(b'\n');
         // The next update has to read this file.
-        crate::sys::file::read_up_to(text.as_slice(), dna::MAX_BYTES)?;
+        crate::sys::file::read_up_to(text.as_slice(), MAX_BYTES)?;
         Writer::keeping(own.ownership).replace(&path.canonicalize()?, &text)
     };
     replace().map_err(Error::local("write", &path))

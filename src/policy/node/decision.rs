@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::pause::Pause;
 use super::record::{Attempt, Phase, Record};
-use super::time::Timestamp;
-use super::version::{Checkpoint, Version};
+use crate::base::time::Timestamp;
+use crate::base::version::{Checkpoint, Version};
+use crate::policy::pause::Pause;
 
 /// All that a node knows about itself.
 #[derive(Clone, Debug, Default)]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::parse_object;
-use super::node_name::NodeName;
-use super::status::{MAX_REASON_BYTES, State, Status};
-use super::text::shorten;
-use super::time::Timestamp;
-use super::version::Trigger;
+use crate::base::format::parse_object;
+use crate::base::node_name::NodeName;
+use crate::base::text::shorten;
+use crate::base::time::Timestamp;
+use crate::base::version::Trigger;
+use crate::policy::status::{MAX_REASON_BYTES, State, Status};
 
 /// A live node reports within two ticks and one slow read.
 pub const SILENCE_GRACE: Duration = Duration::from_mins(3);

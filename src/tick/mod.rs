@@ -1,53 +1,22 @@
-//! `check`: one tick.
+//! One tick: the order of its reads, its attempt and its report.
 
 mod attempt;
 pub mod recovery;
+mod reporter;
 
-use crate::cli::{CheckFlags, SettingFlags};
+use self::reporter::Reporting;
+use crate::base::version::{Checkpoint, Trigger, Version};
 use crate::config::Settings;
-use crate::error::{Error, Exit, Result};
-use crate::node::identity::{self, Dna};
-use crate::node::lock::Lock;
+use crate::error::{Error, Result};
 use crate::node::log::Log;
-use crate::node::reporter::{self, Reporting};
+use crate::node::{self, identity};
 use crate::node::{checkpoint, metrics, records};
-use crate::policy::decision::{Decision, Facts, decide};
+use crate::policy::node::decision::{Decision, Facts, decide};
 use crate::policy::status::Status;
-use crate::policy::version::{Checkpoint, Trigger, Version};
 use crate::shared::trigger;
 use crate::sys;
 
-pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
-    let (settings, config_error) = Settings::load_leniently(setting_flags);
-    let log_file = (!flags.dry_run).then_some(settings.log_file.as_path());
-    let mut log = Log::open(log_file, !flags.quiet);
-    log.info(if flags.dry_run {
-        "Update check started, as a dry run"
-    } else {
-        "Update check started"
-    });
-    log.flush();
-
-    let result = match config_error {
-        Some(error) => Err(error),
-        None if flags.dry_run => Tick::new(&settings, &mut log).rehearse(flags.force),
-        None => Lock::take(&settings)
-            .and_then(|_held| Tick::new(&settings, &mut log).perform(flags.force)),
-    };
-    match &result {
-        Ok(()) => {}
-        Err(busy @ Error::Busy(_)) => log.warning(format_args!("Doing nothing, because {busy}")),
-        Err(error) => log.error(error),
-    }
-    let exit = result.map_or_else(|error| error.exit(), |()| Exit::Success);
-    log.info(format_args!(
-        "Update check completed with exit code {}",
-        exit as u8
-    ));
-    exit
-}
-
-struct Tick<'a> {
+pub struct Tick<'a> {
     settings: &'a Settings,
     log: &'a mut Log,
     /// Kept equal to what is on disk.
@@ -57,7 +26,7 @@ struct Tick<'a> {
 }
 
 impl<'a> Tick<'a> {
-    fn new(settings: &'a Settings, log: &'a mut Log) -> Self {
+    pub fn new(settings: &'a Settings, log: &'a mut Log) -> Self {
         let (facts, damage) = records::load_facts(settings);
         damage.iter().for_each(|damage| log.warning(damage));
         Self {
@@ -68,9 +37,9 @@ impl<'a> Tick<'a> {
         }
     }
 
-    fn rehearse(mut self, force: bool) -> Result<()> {
+    pub fn rehearse(mut self, force: bool) -> Result<()> {
         self.read_inputs()?;
-        Dna::read_unless_head_node(self.settings)?;
+        node::dna::read_unless_head_node(self.settings)?;
         match records::attempt_in_progress(&self.facts.record) {
             Some(attempt) => self.log.info(format_args!(
                 "Decision: do nothing, because another run is applying {}",
@@ -87,7 +56,7 @@ impl<'a> Tick<'a> {
         Ok(())
     }
 
-    fn perform(mut self, force: bool) -> Result<()> {
+    pub fn perform(mut self, force: bool) -> Result<()> {
         let result = self.update(force);
         let status = match &result {
             Err(Error::HeadNode) => return result,
@@ -192,7 +161,7 @@ impl<'a> Tick<'a> {
         if self.trigger.is_none() || !reporter::is_news(self.settings, &status) {
             return Ok(None);
         }
-        status.node_type = Dna::read_unless_head_node(self.settings)?.node_type();
+        status.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
         self.log.flush();
         Ok(Some(Reporting::start(self.settings, status)))
     }

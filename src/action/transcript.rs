@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::log::Log;
-use crate::policy::text::shorten;
+use crate::base::text::shorten;
+use crate::node::log::Log;
 
 /// Output is logged as it comes until it has taken this much of the log.
 const LIVE_LOG_BYTES: usize = 2 << 20;

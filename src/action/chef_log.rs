@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use crate::base::text::without_bom;
 use crate::policy::chef::{LogMark, Verdict, VerdictReader};
-use crate::policy::text::without_bom;
 use crate::sys::file;
 
 const ENDING_BYTES: u64 = 128;

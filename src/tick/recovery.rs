@@ -1,12 +1,12 @@
 //! Cleans up after a run that was killed. The caller holds the lock, so that run is dead.
 
+use crate::action::chef_log::ChefLog;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
-use crate::node::chef_log::ChefLog;
 use crate::node::log::Log;
 use crate::node::{records, saved_files};
-use crate::policy::decision::Facts;
-use crate::policy::record::{Attempt, Failure, Run};
+use crate::policy::node::decision::Facts;
+use crate::policy::node::record::{Attempt, Failure, Run};
 use crate::policy::status::NEVER_FINISHED;
 use crate::sys::{self, process};
 

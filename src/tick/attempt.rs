@@ -6,19 +6,23 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::Tick;
+use crate::action::builtin;
+use crate::action::chef_log::ChefLog;
+use crate::action::supervised::{Ending, Supervised};
+use crate::base::text::shorten;
+use crate::base::time::spoken;
+use crate::base::version::{Checkpoint, Version};
+use crate::config::duration::Timeout;
 use crate::config::{Action, Settings, paths};
 use crate::error::{Error, Result};
-use crate::node::action::{Ending, Supervised};
-use crate::node::chef_log::ChefLog;
-use crate::node::identity::{DEFAULT_BOOTSTRAP_TIMEOUT, Dna};
-use crate::node::{builtin, checkpoint, records, saved_files};
+use crate::node::{self, checkpoint, records, saved_files};
 use crate::policy::chef::Verdict;
-use crate::policy::record::{Attempt, Failure, Record, Run};
+use crate::policy::dna::Dna;
+use crate::policy::node::record::{Attempt, Failure, Record, Run};
 use crate::policy::status::MAX_REASON_BYTES;
-use crate::policy::text::shorten;
-use crate::policy::time::spoken;
-use crate::policy::version::{Checkpoint, Version};
 use crate::sys::{self, failpoint, process};
+
+const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// How an attempt that was started came out.
 struct Outcome {
@@ -31,7 +35,7 @@ struct Outcome {
 impl Tick<'_> {
     pub(super) fn attempt(&mut self, version: &Version) -> Result<()> {
         let settings = self.settings;
-        let dna = Dna::read_unless_head_node(settings)?;
+        let dna = node::dna::read_unless_head_node(settings)?;
         let (action, limit) = (settings.action(), self.time_limit(&dna));
         let number = Attempt::number_after(self.facts.attempt_at(version));
 
@@ -71,14 +75,16 @@ impl Tick<'_> {
 
     fn time_limit(&mut self, dna: &Dna) -> Duration {
         let from_dna = || {
-            dna.bootstrap_timeout().unwrap_or_else(|cause| {
-                let path = self.settings.root.join(paths::NODE_DNA);
-                self.log.warning(format_args!(
-                    "ignoring cluster.compute_node_bootstrap_timeout in {}: {cause}",
-                    path.display()
-                ));
-                None
-            })
+            Timeout::try_from(dna.bootstrap_timeout()?.clone())
+                .map(|it| it.0)
+                .inspect_err(|cause| {
+                    let path = self.settings.root.join(paths::NODE_DNA);
+                    self.log.warning(format_args!(
+                        "ignoring cluster.compute_node_bootstrap_timeout in {}: {cause}",
+                        path.display()
+                    ));
+                })
+                .ok()
         };
         self.settings
             .node_bootstrap_timeout

@@ -1,0 +1,6 @@
+//! Running the action, and following what it does.
+
+pub mod builtin;
+pub mod chef_log;
+pub mod supervised;
+mod transcript;

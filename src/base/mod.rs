@@ -1,0 +1,9 @@
+//! Plain values that every layer uses. Nothing here imports the rest of the program.
+
+pub mod format;
+pub mod hostlist;
+pub mod node_name;
+pub mod process;
+pub mod text;
+pub mod time;
+pub mod version;

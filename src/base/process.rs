@@ -1,0 +1,12 @@
+//! A process, as records name it.
+
+use serde::{Deserialize, Serialize};
+
+/// Enough to tell a process from a later one with the same id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    pub pid: i32,
+    pub session: i32,
+    pub start_ticks: u64,
+    pub boot_id: String,
+}

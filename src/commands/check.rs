@@ -1,0 +1,39 @@
+//! `check`.
+
+use crate::cli::CheckFlags;
+use crate::config::Settings;
+use crate::config::flags::SettingFlags;
+use crate::error::{Error, Exit};
+use crate::node::lock::Lock;
+use crate::node::log::Log;
+use crate::tick::Tick;
+
+pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
+    let (settings, config_error) = Settings::load_leniently(setting_flags);
+    let log_file = (!flags.dry_run).then_some(settings.log_file.as_path());
+    let mut log = Log::open(log_file, !flags.quiet);
+    log.info(if flags.dry_run {
+        "Update check started, as a dry run"
+    } else {
+        "Update check started"
+    });
+    log.flush();
+
+    let result = match config_error {
+        Some(error) => Err(error),
+        None if flags.dry_run => Tick::new(&settings, &mut log).rehearse(flags.force),
+        None => Lock::take(&settings)
+            .and_then(|_held| Tick::new(&settings, &mut log).perform(flags.force)),
+    };
+    match &result {
+        Ok(()) => {}
+        Err(busy @ Error::Busy(_)) => log.warning(format_args!("Doing nothing, because {busy}")),
+        Err(error) => log.error(error),
+    }
+    let exit = result.map_or_else(|error| error.exit(), |()| Exit::Success);
+    log.info(format_args!(
+        "Update check completed with exit code {}",
+        exit as u8
+    ));
+    exit
+}

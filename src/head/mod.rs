@@ -1,0 +1,3 @@
+//! What the head node does.
+
+pub mod survey;

@@ -1,0 +1,53 @@
+//! A dna document: the attributes that ParallelCluster gives Chef.
+
+use serde_json::{Map, Value};
+
+use crate::base::text::shorten;
+use crate::base::version::Version;
+
+pub const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Default)]
+pub struct Dna(pub Map<String, Value>);
+
+impl Dna {
+    fn attribute(&self, key: &str) -> Option<&Value> {
+        self.0.get("cluster")?.get(key)
+    }
+
+    pub fn node_type(&self) -> Option<String> {
+        Some(shorten(self.attribute("node_type")?.as_str()?, 64))
+    }
+
+    pub fn is_head_node(&self) -> bool {
+        self.node_type()
+            .is_some_and(|node_type| node_type == "HeadNode")
+    }
+
+    /// Only one that can be part of a file name.
+    pub fn launch_template_id(&self) -> Option<&str> {
+        let id = self.attribute("launch_template_id")?.as_str()?;
+        (!id.is_empty() && !id.contains(['/', '\0'])).then_some(id)
+    }
+
+    pub fn config_version(&self) -> Option<Version> {
+        self.attribute("cluster_config_version")?
+            .as_str()?
+            .parse()
+            .ok()
+    }
+
+    pub fn bootstrap_timeout(&self) -> Option<&Value> {
+        self.attribute("compute_node_bootstrap_timeout")
+    }
+}
+
+/// As jq's `*`. Objects merge recursively. Anything else in `over`, null included, replaces what `base` has.
+pub fn deep_merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
+    for (key, value) in over {
+        match (base.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(over)) => deep_merge(base, over),
+            (slot, value) => *slot = value,
+        }
+    }
+}
