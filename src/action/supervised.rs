@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,8 +14,8 @@ use wait_timeout::ChildExt;
 
 use super::transcript::Transcript;
 use crate::base::process::ProcessIdentity;
-use crate::base::time::spoken;
 use crate::node::log::Log;
+use crate::policy::node::outcome::Ending;
 use crate::sys::{process, raw, stream};
 
 /// How soon a signal is noticed, or the exit of an action whose daemon holds its output open.
@@ -23,13 +23,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The most that a pipe can hold, and so the most that a finished action can have left unread.
 const PIPE_CAPACITY: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
-
-pub enum Ending {
-    Exited(ExitStatus),
-    NotStarted(String),
-    TimedOut(Duration),
-    Interrupted(i32),
-}
 
 /// A child in its own process group. It does nothing until `run`, so that its identity can be
 /// recorded first, and it exits if this process dies before then.
@@ -88,13 +81,13 @@ impl Supervised {
                 let mut cause = String::new();
                 let _ = self.gate.read_to_string(&mut cause);
                 return if cause.is_empty() {
-                    Ending::Exited(status)
+                    ending_of(status)
                 } else {
                     Ending::NotStarted(cause)
                 };
             }
             if let Some(signal) = self.stop_signal() {
-                return Ending::Interrupted(signal);
+                return Ending::Interrupted(process::signal_name(signal));
             }
             match deadline.checked_duration_since(Instant::now()) {
                 Some(left) => self.pass_time(left.min(LOOK_EVERY), log),
@@ -185,25 +178,9 @@ fn catch_stop_signals() -> io::Result<Arc<AtomicUsize>> {
     Ok(received)
 }
 
-impl Ending {
-    pub fn is_success(&self) -> bool {
-        matches!(self, Self::Exited(status) if status.success())
-    }
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Exited(status) => write!(f, "action {}", process::describe_exit(*status)),
-            Self::NotStarted(cause) => write!(f, "action could not start: {cause}"),
-            Self::TimedOut(limit) => write!(f, "action timed out after {}", spoken(*limit)),
-            Self::Interrupted(signal) => {
-                write!(
-                    f,
-                    "action was interrupted by {}",
-                    process::signal_name(*signal)
-                )
-            }
-        }
+fn ending_of(status: ExitStatus) -> Ending {
+    match status.code() {
+        Some(code) => Ending::Exited(code),
+        None => Ending::Killed(process::signal_name(status.signal().unwrap_or(0))),
     }
 }

@@ -13,14 +13,15 @@ use crate::node::{self, identity};
 use crate::node::{checkpoint, records};
 use crate::policy::node::decision::Facts;
 use crate::policy::node::record::Failure;
-use crate::policy::status::{State, Status};
+use crate::policy::node::view::{OwnState, View};
+use crate::policy::status::State;
 use crate::shared::trigger;
 use crate::sys;
 
 #[derive(Serialize)]
 struct Json<'a> {
     #[serde(flatten)]
-    status: &'a Status,
+    status: &'a View,
     last_output: &'a [String],
 }
 
@@ -29,7 +30,7 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
     let trigger = trigger::read(settings);
     let (facts, supervised) = read_node(settings)?;
     let now = sys::now();
-    let mut status = Status::of(
+    let mut status = View::of(
         identity::name(settings),
         trigger.as_ref().ok(),
         &facts,
@@ -57,8 +58,8 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
         output::lines(&render(&status, failure, now))?;
     }
     Ok(match status.state {
-        State::UpToDate | State::Paused => Exit::Success,
-        State::Unknown => Exit::SharedStorage,
+        OwnState::Known(State::UpToDate | State::Paused) => Exit::Success,
+        OwnState::Unknown => Exit::SharedStorage,
         _ => Exit::Failed,
     })
 }
@@ -79,8 +80,11 @@ fn read_node(settings: &Settings) -> Result<(Facts, bool)> {
     }
 }
 
-fn render(status: &Status, failure: Option<&Failure>, now: Timestamp) -> String {
-    let style = output::style(status.state);
+fn render(status: &View, failure: Option<&Failure>, now: Timestamp) -> String {
+    let style = match status.state {
+        OwnState::Known(state) => output::style(state),
+        OwnState::Unknown => output::BAD,
+    };
     let node_type = status
         .node_type
         .as_ref()
@@ -95,7 +99,7 @@ fn render(status: &Status, failure: Option<&Failure>, now: Timestamp) -> String 
             let _ = writeln!(text, "  {label:<12} {}", escape(&value));
         }
     };
-    let no_target = if status.state == State::Unknown {
+    let no_target = if status.state == OwnState::Unknown {
         "unknown"
     } else {
         "nothing is published"
@@ -110,7 +114,8 @@ fn render(status: &Status, failure: Option<&Failure>, now: Timestamp) -> String 
     };
     // Other reasons have rows of their own.
     let is_problem = |reason: &String| {
-        status.state != State::Paused && failure.is_none_or(|it| it.reason != *reason)
+        status.state != OwnState::Known(State::Paused)
+            && failure.is_none_or(|it| it.reason != *reason)
     };
 
     row(

@@ -7,25 +7,26 @@ use crate::base::text::escape;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
 use crate::error::{Error, Result};
-use crate::policy::status::{State, Status};
+use crate::policy::node::view::{OwnState, View};
+use crate::policy::status::State;
 use crate::sys::atomic;
 
-const STATES: [State; 6] = [
-    State::UpToDate,
-    State::Pending,
-    State::Applying,
-    State::Failed,
-    State::Paused,
-    State::Unknown,
+const STATES: [OwnState; 6] = [
+    OwnState::Known(State::UpToDate),
+    OwnState::Known(State::Pending),
+    OwnState::Known(State::Applying),
+    OwnState::Known(State::Failed),
+    OwnState::Known(State::Paused),
+    OwnState::Unknown,
 ];
 
-pub fn write(path: &Path, status: &Status) -> Result<()> {
+pub fn write(path: &Path, status: &View) -> Result<()> {
     atomic::create_parents(path)
         .and_then(|()| atomic::VOLATILE.replace(path, render(status).as_bytes()))
         .map_err(Error::local("write the metrics", path))
 }
 
-fn render(status: &Status) -> String {
+fn render(status: &View) -> String {
     let mut text = String::new();
     let mut gauge = |name: &str, help: &str, samples: Vec<String>| {
         if !samples.is_empty() {
@@ -43,7 +44,7 @@ fn render(status: &Status) -> String {
         ("target_version", version(&status.target_version)),
         ("applied_version", version(&status.applied_version)),
     ];
-    let state = |state: State| {
+    let state = |state: OwnState| {
         sample(
             &[("state", state.to_string())],
             u8::from(state == status.state),

@@ -49,6 +49,14 @@ pub fn load_facts(settings: &Settings) -> (Facts, Vec<String>) {
     (facts, damage)
 }
 
+/// Replaces the record on disk, and then the one in `facts`.
+pub fn store(settings: &Settings, facts: &mut Facts, record: Record) -> Result<()> {
+    state(settings).store(&record)?;
+    facts.record = record;
+    facts.record_damaged = false;
+    Ok(())
+}
+
 /// The record's attempt, if the `check` that runs it is still alive.
 pub fn attempt_in_progress(record: &Record) -> Option<&Attempt> {
     let (attempt, run) = record.running()?;

@@ -1,22 +1,21 @@
-//! A node's state as others see it: in `status`, in its report and in its metrics.
+//! What is said of a node. The keys are the same everywhere, but each speaker has its own states:
+//! a [`Report`] has a [`State`], the node's own view adds `unknown`, and the head node's verdict
+//! adds `silent` and `unreadable`.
 
 use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::node::decision::Facts;
-use super::node::record::Phase;
 use super::pause::Pause;
 use crate::base::format::Format;
 use crate::base::node_name::NodeName;
-use crate::base::text::shorten;
 use crate::base::time::Timestamp;
-use crate::base::version::{Trigger, Version};
+use crate::base::version::Version;
 
 pub const MAX_REASON_BYTES: usize = 1024;
-pub const NEVER_FINISHED: &str = "the attempt was interrupted and never finished";
 
+/// Never add a value: an older head node would call the whole report unreadable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
@@ -25,20 +24,17 @@ pub enum State {
     Pending,
     Paused,
     Failed,
-    /// Only in `status` and metrics.
-    Unknown,
-    /// Only in `fleet`.
-    Silent,
-    /// Only in `fleet`.
-    Unreadable,
 }
 
+/// What a node writes for the head node.
+pub type Report = Status<State>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
+pub struct Status<S> {
     pub format: Format,
     pub node: NodeName,
     pub node_type: Option<String>,
-    pub state: State,
+    pub state: S,
     pub target_version: Option<Version>,
     pub applied_version: Option<Version>,
     /// At the target version, since the last success.
@@ -55,9 +51,9 @@ pub struct Status {
     pub pause: Option<Pause>,
 }
 
-impl Status {
+impl<S> Status<S> {
     /// A node of which nothing is known but its state.
-    pub fn bare(node: NodeName, state: State) -> Self {
+    pub fn bare(node: NodeName, state: S) -> Self {
         Self {
             format: Format,
             node,
@@ -77,72 +73,30 @@ impl Status {
         }
     }
 
-    /// `trigger` is `None` if it cannot be read. `supervised` says that the process which runs the
-    /// record's attempt is alive.
-    pub fn of(
-        node: NodeName,
-        trigger: Option<&Trigger>,
-        facts: &Facts,
-        supervised: bool,
-        now: Timestamp,
-    ) -> Self {
-        let target = trigger.and_then(|trigger| trigger.version.as_ref());
-        let running = facts.record.running().filter(|_| supervised);
-        let attempt = match (trigger, target) {
-            (None, _) => facts.record.attempt.as_ref(),
-            (_, target) => target.and_then(|target| facts.attempt_at(target)),
-        };
-        let has_target = trigger.is_some()
-            && running.is_none()
-            && (target.is_none() || target == facts.finished_version());
-        let pause = facts.pause_at(now);
-        let state = match () {
-            () if trigger.is_none() => State::Unknown,
-            () if running.is_some() => State::Applying,
-            () if pause.is_some() => State::Paused,
-            () if has_target => State::UpToDate,
-            () if attempt.is_some() => State::Failed,
-            () => State::Pending,
-        };
-        let reason = match (state, attempt) {
-            (State::Paused, _) => pause.map(Pause::to_string),
-            (_, Some(attempt)) if matches!(attempt.phase, Phase::Running(_)) && !supervised => {
-                Some(NEVER_FINISHED.to_owned())
-            }
-            _ => attempt.and_then(|it| Some(it.last_failure.as_ref()?.reason.clone())),
-        };
-        Self {
-            target_version: target.cloned(),
-            applied_version: facts.applied_version().cloned(),
-            attempts: attempt.map_or(0, |attempt| attempt.number),
-            reason,
-            updated_at: Some(now),
-            trigger_modified_at: trigger.and_then(|trigger| trigger.modified_at),
-            has_target,
-            applying_version: running.map(|(attempt, _)| attempt.version.clone()),
-            deadline: running.map(|(_, run)| run.deadline),
-            next_retry_at: attempt
-                .filter(|_| pause.is_none())
-                .and_then(|it| it.retry_at()),
-            pause: pause.cloned(),
-            ..Self::bare(node, state)
+    pub fn with_state<T>(self, state: T) -> Status<T> {
+        Status {
+            format: self.format,
+            node: self.node,
+            node_type: self.node_type,
+            state,
+            target_version: self.target_version,
+            applied_version: self.applied_version,
+            attempts: self.attempts,
+            reason: self.reason,
+            updated_at: self.updated_at,
+            trigger_modified_at: self.trigger_modified_at,
+            has_target: self.has_target,
+            applying_version: self.applying_version,
+            deadline: self.deadline,
+            next_retry_at: self.next_retry_at,
+            pause: self.pause,
         }
     }
+}
 
-    /// The same node, stopped by a fault that its records do not hold.
-    pub fn stopped_by(mut self, fault: &impl fmt::Display) -> Self {
-        if self.state != State::Unknown {
-            self.state = State::Failed;
-        }
-        self.reason = Some(shorten(&fault.to_string(), MAX_REASON_BYTES));
-        self.has_target = false;
-        // The node tries again on every tick and its report stays the same, so no time holds.
-        self.next_retry_at = None;
-        self
-    }
-
-    /// Whether a report of `self` would tell nothing that `reported` has not. The node's type is left
-    /// out, because an idle tick does not read the file that holds it.
+impl Report {
+    /// Whether `self` would tell nothing that `reported` has not. The node's type is left out,
+    /// because an idle tick does not read the file that holds it.
     pub fn repeats(&self, reported: &Self) -> bool {
         let comparable = Self {
             node_type: reported.node_type.clone(),

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::node_name::NodeName;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::fleet::{MAX_REPORT_BYTES, Report};
-use crate::policy::status::Status;
+use crate::policy::fleet::{MAX_REPORT_BYTES, Reading};
+use crate::policy::status::Report;
 use crate::sys::worker::{Sender, Worker};
 use crate::sys::{atomic, file};
 
@@ -31,7 +31,7 @@ pub fn path(directory: &Path, node: &NodeName) -> PathBuf {
 }
 
 /// Starts to write a report, so that the action need not wait for it. Its one result is `()`.
-pub fn start_writing(settings: &Settings, status: &Status) -> io::Result<Worker> {
+pub fn start_writing(settings: &Settings, status: &Report) -> io::Result<Worker> {
     let write = || {
         // The parent may be busy with the action when the time is up.
         nix::unistd::alarm::set(
@@ -65,7 +65,7 @@ pub struct Stamp {
 pub struct Stored {
     /// `None` if the file could not be read, so that it is tried again.
     pub stamp: Option<Stamp>,
-    pub report: Report,
+    pub report: Reading,
 }
 
 pub type Reports = HashMap<NodeName, Stored>;
@@ -176,10 +176,10 @@ fn read_one(directory: &Path, node: NodeName, kind: FileType, known: &Reports) -
     let (stamp, report) = match content {
         Ok(Some(content)) => (
             Some(Stamp::of(&content.metadata)),
-            Report::parse(&node, &content.bytes),
+            Reading::parse(&node, &content.bytes),
         ),
         Ok(None) => return Progress::Working,
-        Err(error) => (None, Report::unreadable(&error.to_string())),
+        Err(error) => (None, Reading::unreadable(&error.to_string())),
     };
     Progress::Read(node, Stored { stamp, report })
 }

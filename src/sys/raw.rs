@@ -1,11 +1,12 @@
 //! Every unsafe call in the program.
 //!
-//! The forks rest on one rule: a process that forks has a single thread. Only the worker that reads
-//! reports starts threads, and it never forks. So no lock is held across a fork, and a child may
-//! run ordinary Rust.
+//! The forks rest on one rule, which `require_one_thread` checks: a process that forks has a single
+//! thread. So no other thread can hold the allocator's or any other mutex, and a child may run
+//! ordinary Rust. File locks *are* held across a fork, so each child first closes its descriptors.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command};
@@ -98,7 +99,8 @@ pub fn restore_normal_priority() {
 /// Runs `body` in a copy of this process, in which `kept` is the only open descriptor.
 /// `body` must not capture anything that owns another descriptor, and has no standard streams.
 pub fn fork<F: AsFd>(kept: F, body: impl FnOnce(F)) -> io::Result<Pid> {
-    // SAFETY: this process has one thread; see the top of this file.
+    require_one_thread()?;
+    // SAFETY: this process has one thread, as has just been checked.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(child),
         ForkResult::Child => live_and_exit(0, kept.as_fd().as_raw_fd(), || {
@@ -132,10 +134,28 @@ pub fn spawn<F>(
 where
     F: AsFd + Send + Sync + 'static,
 {
+    require_one_thread()?;
     // `spawn` waits until the child closes a private pipe, which `live_and_exit` does first.
     let in_child = move || live_and_exit(3, kept.as_fd().as_raw_fd(), || body(&kept));
     // SAFETY: this process has one thread, so the closure need not be async-signal-safe.
     unsafe { setup.pre_exec(in_child) }.spawn()
+}
+
+/// The kernel keeps two links to the task directory, and one more for each thread. That costs an
+/// idle tick far less than parsing a status file.
+fn require_one_thread() -> io::Result<()> {
+    match std::fs::metadata("/proc/self/task") {
+        Ok(tasks) if tasks.nlink() > 3 && !is_emulated() => Err(io::Error::other(
+            "a process with several threads may not fork",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// qemu-user has a thread of its own, which it handles at a fork, and which it leaves out here.
+fn is_emulated() -> bool {
+    let stat = procfs::process::Process::myself().and_then(|it| it.stat());
+    stat.is_ok_and(|stat| stat.num_threads == 0)
 }
 
 fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> ! {
@@ -145,4 +165,14 @@ fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> 
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(1);
     // SAFETY: `_exit` has no precondition. Unlike `exit`, it flushes none of the parent's buffers.
     unsafe { libc::_exit(status) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_process_with_two_threads_cannot_fork() {
+        let forked = std::thread::spawn(|| super::fork_without_files(|| {}));
+        let error = forked.join().unwrap().unwrap_err();
+        assert!(error.to_string().contains("several threads"));
+    }
 }

@@ -6,31 +6,22 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::Tick;
+use super::closing::close;
 use crate::action::builtin;
 use crate::action::chef_log::ChefLog;
-use crate::action::supervised::{Ending, Supervised};
-use crate::base::text::shorten;
+use crate::action::supervised::Supervised;
 use crate::base::time::spoken;
 use crate::base::version::{Checkpoint, Version};
 use crate::config::duration::Timeout;
 use crate::config::{Action, Settings, paths};
 use crate::error::{Error, Result};
 use crate::node::{self, checkpoint, records, saved_files};
-use crate::policy::chef::Verdict;
 use crate::policy::dna::Dna;
-use crate::policy::node::record::{Attempt, Failure, Record, Run};
-use crate::policy::status::MAX_REASON_BYTES;
+use crate::policy::node::outcome::{Ending, Evidence};
+use crate::policy::node::record::{Attempt, Record, Run};
 use crate::sys::{self, failpoint, process};
 
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
-
-/// How an attempt that was started came out.
-struct Outcome {
-    failure: Option<Failure>,
-    /// The action, or at least its Chef run, succeeded.
-    mounts_match: bool,
-    group_survives: bool,
-}
 
 impl Tick<'_> {
     pub(super) fn attempt(&mut self, version: &Version) -> Result<()> {
@@ -63,8 +54,8 @@ impl Tick<'_> {
         ));
         let reporting = self.start_telling(self.status(true))?;
         self.log.flush();
-        let outcome = self.supervise(child, &action, limit, chef_log.as_ref());
-        let closed = self.close(version, number, outcome);
+        let evidence = self.supervise(child, &action, limit, chef_log.as_ref());
+        let closed = self.conclude(version, number, &evidence);
         if let Some(reporting) = reporting {
             reporting.finish(settings, self.log);
         }
@@ -117,7 +108,7 @@ impl Tick<'_> {
             supervisor: process::identify(std::process::id()).map_err(Error::NoProcess)?,
             chef_log: chef_log.map(|log| log.mark.clone()),
         };
-        self.store(Record {
+        let record = Record {
             applied_version,
             attempt: Some(Attempt::begin(
                 version.clone(),
@@ -126,7 +117,8 @@ impl Tick<'_> {
             )),
             action_group: Some(child.identity.clone()),
             ..Record::default()
-        })?;
+        };
+        records::store(self.settings, &mut self.facts, record)?;
         Ok(child)
     }
 
@@ -136,47 +128,40 @@ impl Tick<'_> {
         action: &Action,
         limit: Duration,
         chef_log: Option<&ChefLog>,
-    ) -> Outcome {
+    ) -> Evidence {
         let read_verdict = || chef_log.map(ChefLog::verdict).unwrap_or_default();
-        let ending = child.run(limit, self.log);
+        let mut evidence = Evidence {
+            ending: child.run(limit, self.log),
+            chef: read_verdict(),
+            failed_step: None,
+            last_output: Vec::new(),
+        };
         let _ = failpoint::reach("end", "action".as_ref());
-        let succeeded = ending.is_success() && read_verdict().fatal.is_none();
-        if succeeded {
+        if evidence.is_success() {
             child.finish(self.log);
-            return Outcome {
-                failure: None,
-                mounts_match: true,
-                group_survives: false,
-            };
+            return evidence;
         }
-        if let Ending::TimedOut(_) | Ending::Interrupted(_) = ending {
+        if let ending @ (Ending::TimedOut(_) | Ending::Interrupted(_)) = &evidence.ending {
             self.log
                 .warning(format_args!("{ending}; ending its process group"));
             self.log.flush();
         }
         // What a failed action left running would overlap with the retry.
-        let group_survives = !child.end_group(self.settings.kill_grace, self.log);
-        let last_output = child.finish(self.log);
-        // Chef may have finished during the grace.
-        let verdict = read_verdict();
-        let reason = explain(&ending, action, &verdict, &last_output);
-        Outcome {
-            failure: Some(Failure {
-                at: sys::now(),
-                reason,
-                last_output,
-            }),
-            mounts_match: verdict.completed,
-            group_survives,
+        if child.end_group(self.settings.kill_grace, self.log) {
+            self.facts.record.action_group = None;
         }
+        evidence.last_output = child.finish(self.log);
+        // Chef may have finished during the grace.
+        evidence.chef = read_verdict();
+        evidence.failed_step =
+            builtin::cause(&evidence.last_output).filter(|_| matches!(action, Action::Builtin));
+        evidence
     }
 
-    fn close(&mut self, version: &Version, number: u32, outcome: Outcome) -> Result<()> {
-        let reason = outcome
-            .failure
-            .as_ref()
-            .map(|failure| failure.reason.clone());
-        if let Err(source) = self.record_outcome(version, outcome) {
+    fn conclude(&mut self, version: &Version, number: u32, evidence: &Evidence) -> Result<()> {
+        let failure = evidence.failure(sys::now());
+        let reason = failure.as_ref().map(|failure| failure.reason.clone());
+        if let Err(source) = close(self.settings, &mut self.facts, evidence, failure) {
             let outcome = reason.unwrap_or_else(|| "the action succeeded".to_owned());
             return Err(Error::Unrecorded {
                 outcome,
@@ -195,31 +180,6 @@ impl Tick<'_> {
                 Ok(())
             }
         }
-    }
-
-    /// The record is written last: until then a kill leaves an unfinished attempt, which runs again.
-    fn record_outcome(&mut self, version: &Version, outcome: Outcome) -> Result<()> {
-        if outcome.mounts_match {
-            saved_files::settle(self.settings, version)?;
-        }
-        let Some(failure) = outcome.failure else {
-            return self.store(Record::succeeded(version.clone()));
-        };
-        checkpoint::empty(&self.settings.checkpoint_file)?;
-        self.facts.checkpoint = Checkpoint::Empty;
-        let mut record = self.facts.record.clone();
-        record.action_group.take_if(|_| !outcome.group_survives);
-        if let Some(attempt) = &mut record.attempt {
-            attempt.fail(failure);
-        }
-        self.store(record)
-    }
-
-    fn store(&mut self, record: Record) -> Result<()> {
-        records::state(self.settings).store(&record)?;
-        self.facts.record = record;
-        self.facts.record_damaged = false;
-        Ok(())
     }
 }
 
@@ -249,27 +209,5 @@ fn child_body(
                 .exec();
             Err(io::Error::other(format!("{}: {error}", program.display())))
         }
-    }
-}
-
-/// How the action ended, and then the most telling thing that was said.
-fn explain(ending: &Ending, action: &Action, verdict: &Verdict, last_output: &[String]) -> String {
-    // A shell's trace of its own `exit 1` explains nothing.
-    let is_meaningful =
-        |line: &&String| line.contains(char::is_alphanumeric) && !line.starts_with('+');
-    let cause = (verdict.fatal.clone())
-        .or_else(|| builtin::cause(last_output).filter(|_| matches!(action, Action::Builtin)))
-        .or_else(|| last_output.iter().rfind(is_meaningful).cloned());
-    let despite = if ending.is_success() {
-        ", but Chef failed"
-    } else {
-        ""
-    };
-    match cause {
-        Some(cause) => shorten(
-            &format!("{ending}{despite}: {}", cause.trim()),
-            MAX_REASON_BYTES,
-        ),
-        None => ending.to_string(),
     }
 }

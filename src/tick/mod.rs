@@ -1,6 +1,7 @@
 //! One tick: the order of its reads, its attempt and its report.
 
 mod attempt;
+mod closing;
 pub mod recovery;
 mod reporter;
 
@@ -12,7 +13,7 @@ use crate::node::log::Log;
 use crate::node::{self, identity};
 use crate::node::{checkpoint, metrics, records};
 use crate::policy::node::decision::{Decision, Facts, decide};
-use crate::policy::status::Status;
+use crate::policy::node::view::View;
 use crate::shared::trigger;
 use crate::sys;
 
@@ -84,8 +85,8 @@ impl<'a> Tick<'a> {
         let decision = decide(target(&self.trigger), &self.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
         match decision {
-            Decision::Paused(_) if force => Err(Error::ForcedWhilePaused),
-            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Paused(_) => Ok(()),
+            Decision::Held(_) if force => Err(Error::ForcedWhilePaused),
+            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(()),
             Decision::RetryNotDue(attempt, _) => {
                 let reason = attempt
                     .last_failure
@@ -139,9 +140,9 @@ impl<'a> Tick<'a> {
         Ok(())
     }
 
-    fn status(&self, supervising: bool) -> Status {
+    fn status(&self, supervising: bool) -> View {
         let node = identity::name(self.settings);
-        Status::of(
+        View::of(
             node,
             self.trigger.as_ref(),
             &self.facts,
@@ -151,16 +152,18 @@ impl<'a> Tick<'a> {
     }
 
     /// Writes the metrics, and starts a report if one is due.
-    fn start_telling(&mut self, mut status: Status) -> Result<Option<Reporting>> {
+    fn start_telling(&mut self, status: View) -> Result<Option<Reporting>> {
         if let Some(path) = &self.settings.metrics_file
             && let Err(error) = metrics::write(path, &status)
         {
             self.log.warning(error);
         }
-        // Storage that has just failed would only use up a second timeout.
-        if self.trigger.is_none() || !reporter::is_news(self.settings, &status) {
+        let Some(mut status) = status
+            .into_report()
+            .filter(|it| reporter::is_news(self.settings, it))
+        else {
             return Ok(None);
-        }
+        };
         status.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
         self.log.flush();
         Ok(Some(Reporting::start(self.settings, status)))

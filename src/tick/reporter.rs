@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::node::log::Log;
 use crate::node::records::RecordFile;
-use crate::policy::status::Status;
+use crate::policy::status::Report;
 use crate::shared::reports;
 use crate::sys::atomic;
 use crate::sys::worker::Worker;
@@ -21,14 +21,14 @@ use crate::sys::worker::Worker;
 struct LastReport {
     format: Format,
     directory: PathBuf,
-    report: Status,
+    report: Report,
 }
 
 fn last_report(settings: &Settings) -> RecordFile<LastReport> {
     RecordFile::new(settings, "last-report.json", atomic::PUBLIC)
 }
 
-pub fn is_news(settings: &Settings, status: &Status) -> bool {
+pub fn is_news(settings: &Settings, status: &Report) -> bool {
     let reported = |last: LastReport| {
         last.directory == reports::directory(settings) && status.repeats(&last.report)
     };
@@ -42,12 +42,12 @@ pub fn is_news(settings: &Settings, status: &Status) -> bool {
 
 /// A report on its way. A failure is only a warning, and the next tick tries again.
 pub struct Reporting {
-    status: Status,
+    status: Report,
     writer: Result<Worker>,
 }
 
 impl Reporting {
-    pub fn start(settings: &Settings, status: Status) -> Self {
+    pub fn start(settings: &Settings, status: Report) -> Self {
         let writer = forget_last_report(settings, &status).and_then(|()| {
             reports::start_writing(settings, &status).map_err(unwritable(settings, &status))
         });
@@ -72,13 +72,13 @@ impl Reporting {
     }
 }
 
-fn forget_last_report(settings: &Settings, status: &Status) -> Result<()> {
+fn forget_last_report(settings: &Settings, status: &Report) -> Result<()> {
     let record = last_report(settings);
     record
         .remove()
         .map(drop)
         .or_else(|error| match record.load() {
-            // The copy could pass for the report later on, and keep a wrong one in place for good.
+            // If the node returns to the state in the old copy, it would skip a report that is due.
             Ok(Some(last)) if last.report.trigger_modified_at == status.trigger_modified_at => {
                 Err(error)
             }
@@ -87,7 +87,7 @@ fn forget_last_report(settings: &Settings, status: &Status) -> Result<()> {
         })
 }
 
-fn unwritable(settings: &Settings, status: &Status) -> impl FnOnce(std::io::Error) -> Error {
+fn unwritable(settings: &Settings, status: &Report) -> impl FnOnce(std::io::Error) -> Error {
     let path = reports::path(&reports::directory(settings), &status.node);
     move |error| Error::shared("write the report", &path)(error)
 }

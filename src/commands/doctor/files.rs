@@ -247,7 +247,8 @@ fn writable(path: &Path, is_directory: bool) -> Finding {
             remedy,
         )
     };
-    if existing.is_dir() != (is_directory || existing != path) {
+    let must_be_directory = is_directory || existing != path;
+    if existing.is_dir() != must_be_directory {
         return unwritable(
             &format_args!("{} is in the way", existing.display()),
             "move it away",

@@ -5,12 +5,11 @@ use std::time::Duration;
 use super::Survey;
 use crate::base::hostlist;
 use crate::base::text::counted;
-use crate::base::time::{Timestamp, spoken_seconds};
+use crate::base::time::spoken_seconds;
 use crate::commands::output;
 use crate::config::Settings;
 use crate::error::{Exit, Result};
-use crate::policy::fleet::grace_left;
-use crate::policy::status::{State, Status};
+use crate::policy::fleet::{Verdict, grace_left, is_prunable};
 use crate::shared::reports;
 use crate::sys;
 
@@ -27,21 +26,12 @@ pub fn run(settings: &Settings, older_than: Duration) -> Result<Exit> {
         return Ok(Exit::Success);
     }
 
-    let if_old = |node: &Status| {
+    let if_old = |node: &Verdict| {
         let stamp = survey.reports.get(&node.node)?.stamp?;
-        // The earlier of two clocks, so that one that ran ahead cannot keep a report for ever.
-        let written_at = node
-            .updated_at
-            .into_iter()
-            .chain([Timestamp::from(stamp.modified_at)])
-            .min()?;
-        (now.since(written_at) >= older_than).then(|| (node.node.clone(), stamp))
+        is_prunable(node, stamp.modified_at.into(), older_than, now)
+            .then(|| (node.node.clone(), stamp))
     };
-    let silent = fleet
-        .nodes
-        .iter()
-        .filter(|node| node.state == State::Silent);
-    let removed = reports::remove(settings, silent.filter_map(if_old).collect())?;
+    let removed = reports::remove(settings, fleet.nodes.iter().filter_map(if_old).collect())?;
     let message = format!(
         "Removed {}  {}",
         counted(removed.len(), "report"),

@@ -10,8 +10,8 @@ use crate::base::text::{counted, escape};
 use crate::base::version::Version;
 use crate::commands::output;
 use crate::error::Result;
-use crate::policy::fleet::{Fleet, Group};
-use crate::policy::status::{State, Status};
+use crate::policy::fleet::{Fleet, Group, Standing, Verdict};
+use crate::policy::status::State;
 
 /// Nobody acts on the list of healthy nodes, so it is cut at this length.
 const HEALTHY_LIST_BYTES: usize = 200;
@@ -21,7 +21,7 @@ struct Json<'a> {
     format: Format,
     version: Option<&'a Version>,
     converged: bool,
-    nodes: &'a [Status],
+    nodes: &'a [Verdict],
 }
 
 pub fn json(fleet: &Fleet) -> Result<()> {
@@ -53,7 +53,7 @@ pub fn table(fleet: &Fleet, ignore_silent: bool) -> Result<()> {
         .max()
         .unwrap_or(0);
     for group in &groups {
-        let (count, state, style) = (group.nodes.len(), group.state, output::style(group.state));
+        let (count, state, style) = (group.nodes.len(), group.state, style(group.state));
         let row = format!(
             "{count:>width$} {style}{state}{style:#}  {}  {}",
             hosts(group),
@@ -65,7 +65,7 @@ pub fn table(fleet: &Fleet, ignore_silent: bool) -> Result<()> {
         text.push_str(
             "No node has reported. Nodes report at their next tick, if they run this program.\n",
         );
-    } else if ignore_silent && groups.iter().any(|group| group.state == State::Silent) {
+    } else if ignore_silent && groups.iter().any(|group| group.state == Standing::Silent) {
         text.push_str(if fleet.silent_left_out {
             "The silent nodes are left out of the count.\n"
         } else {
@@ -82,7 +82,9 @@ pub fn summary(fleet: &Fleet) -> String {
         let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
         let largest = same_state.iter().max_by_key(|group| group.nodes.len())?;
         Some(match largest.state {
-            State::Failed => format!("{total} failed ({})", escape(&largest.cause)),
+            Standing::Reported(State::Failed) => {
+                format!("{total} failed ({})", escape(&largest.cause))
+            }
             state => format!("{total} {state}"),
         })
     };
@@ -107,7 +109,7 @@ fn subject(fleet: &Fleet) -> String {
 
 fn hosts(group: &Group) -> String {
     let list = hostlist::fold(group.nodes.iter().copied()).join(",");
-    if group.state != State::UpToDate || list.len() <= HEALTHY_LIST_BYTES {
+    if group.state != Standing::Reported(State::UpToDate) || list.len() <= HEALTHY_LIST_BYTES {
         return list;
     }
     let start = &list[..HEALTHY_LIST_BYTES];
@@ -115,4 +117,12 @@ fn hosts(group: &Group) -> String {
         "{},... (--json lists all)",
         start.rsplit_once(',').map_or(start, |(whole, _)| whole)
     )
+}
+
+fn style(state: Standing) -> anstyle::Style {
+    match state {
+        Standing::Reported(state) => output::style(state),
+        Standing::Silent => output::WAITING,
+        Standing::Unreadable => output::BAD,
+    }
 }

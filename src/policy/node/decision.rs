@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::hold::Hold;
 use super::record::{Attempt, Phase, Record};
 use crate::base::time::Timestamp;
 use crate::base::version::{Checkpoint, Version};
@@ -21,7 +22,7 @@ pub struct Facts {
 pub enum Decision<'a> {
     NothingPublished,
     UpToDate(&'a Version),
-    Paused(&'a Pause),
+    Held(Hold<'a>),
     RetryNotDue(&'a Attempt, Timestamp),
     Run(&'a Version, Why),
 }
@@ -41,7 +42,7 @@ pub fn decide<'a>(
     now: Timestamp,
 ) -> Decision<'a> {
     if let Some(pause) = facts.pause_at(now) {
-        return Decision::Paused(pause);
+        return Decision::Held(Hold::Pause(pause));
     }
     let Some(target) = target else {
         return Decision::NothingPublished;
@@ -112,7 +113,7 @@ impl fmt::Display for Decision<'_> {
                     "do nothing, because the node is up to date with {version}"
                 )
             }
-            Self::Paused(pause) => write!(f, "do nothing, because updates are {pause}"),
+            Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
             Self::RetryNotDue(attempt, due) => write!(
                 f,
                 "wait, because attempt {} at {} failed and its retry is not due until {due}",

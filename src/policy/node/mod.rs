@@ -2,5 +2,8 @@
 
 pub mod backoff;
 pub mod decision;
+pub mod hold;
+pub mod outcome;
 pub mod record;
 pub mod retry_safety;
+pub mod view;
