@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::sys::{exhausted, is_root};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Success = 0,
@@ -27,9 +29,11 @@ pub enum Error {
     RetryNotDue(String),
     #[error("{outcome}, but that could not be recorded, so it will run again: {source}")]
     Unrecorded { outcome: String, source: Box<Error> },
-    #[error("process group {0} of an earlier action cannot be killed, so no action may start")]
-    Survivor(i32),
-    #[error("action could not start: cannot make a process for it: {0}")]
+    #[error("{0}, so no action may start")]
+    Survivor(String),
+    #[error("{0}")]
+    MountsMissing(String),
+    #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
     #[error("--force does not override a pause; run `pcluster-check-update resume` first")]
     ForcedWhilePaused,
@@ -52,15 +56,15 @@ pub enum Error {
         cause: String,
     },
 
-    #[error("cannot {operation} {}: {source}{}", path.display(), root_hint(source))]
+    #[error("cannot {operation} {}: {}", path.display(), explain(source))]
     Local {
         operation: &'static str,
         path: PathBuf,
         source: io::Error,
     },
 
-    #[error("another run holds the lock {}", .0.display())]
-    Busy(PathBuf),
+    #[error("another run holds the lock {}{holder}", path.display())]
+    Busy { path: PathBuf, holder: String },
 }
 
 impl Error {
@@ -70,13 +74,14 @@ impl Error {
             | Self::RetryNotDue(_)
             | Self::Unrecorded { .. }
             | Self::Survivor(_)
+            | Self::MountsMissing(_)
             | Self::NoProcess(_)
             | Self::ForcedWhilePaused
             | Self::Output(_) => Exit::Failed,
             Self::Usage(_) | Self::Config { .. } | Self::HeadNode => Exit::Usage,
             Self::Shared { .. } => Exit::SharedStorage,
             Self::Local { .. } => Exit::LocalState,
-            Self::Busy(_) => Exit::Busy,
+            Self::Busy { .. } => Exit::Busy,
         }
     }
 
@@ -91,18 +96,24 @@ impl Error {
 
     /// For `map_err`.
     pub fn shared(operation: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Shared {
-            operation,
-            path: path.to_owned(),
-            cause: cause.to_string(),
+        move |cause| match exhausted(&cause) {
+            // That is the node's own trouble, and must not send an admin to the file server.
+            Some(_) => Self::local(operation, path)(cause),
+            None => Self::Shared {
+                operation,
+                path: path.to_owned(),
+                cause: cause.to_string(),
+            },
         }
     }
 }
 
-fn root_hint(error: &io::Error) -> &'static str {
-    if error.kind() == io::ErrorKind::PermissionDenied && !crate::sys::is_root() {
-        "; this command needs root, so run it with sudo"
-    } else {
-        ""
+pub fn explain(error: &io::Error) -> String {
+    match exhausted(error) {
+        Some(what) => format!("{error}; this node has run out of {what}"),
+        None if error.kind() == io::ErrorKind::PermissionDenied && !is_root() => {
+            format!("{error}; this command needs root, so run it with sudo")
+        }
+        None => error.to_string(),
     }
 }

@@ -86,7 +86,9 @@ impl World {
     fn failure(&self) -> Failure {
         Failure {
             at: self.now,
+            kind: None,
             reason: String::new(),
+            cause: None,
             last_output: Vec::new(),
         }
     }

@@ -2,5 +2,6 @@
 
 pub mod builtin;
 pub mod chef_log;
+pub mod leftovers;
 pub mod supervised;
-mod transcript;
+pub mod transcript;

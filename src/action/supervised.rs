@@ -4,18 +4,17 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use serde::{Deserialize, Serialize};
 use wait_timeout::ChildExt;
 
 use super::transcript::Transcript;
 use crate::base::process::ProcessIdentity;
 use crate::node::log::Log;
-use crate::policy::node::outcome::Ending;
+use crate::policy::node::outcome::{Ending, FailedStep};
+use crate::sys::signals::StopSignals;
 use crate::sys::{process, raw, stream};
 
 /// How soon a signal is noticed, or the exit of an action whose daemon holds its output open.
@@ -24,22 +23,31 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PIPE_CAPACITY: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// A child in its own process group. It does nothing until `run`, so that its identity can be
+/// What the child says through the gate before it exits.
+#[derive(Serialize, Deserialize)]
+pub enum Complaint {
+    NotStarted(String),
+    Failed(FailedStep),
+}
+
+/// A child in its own process group. It does nothing until `release`, so that its identity can be
 /// recorded first, and it exits if this process dies before then.
 pub struct Supervised {
     pub identity: ProcessIdentity,
     child: Child,
-    /// One byte releases the child. If it cannot start, it answers with the cause.
+    /// One byte releases the child. It may answer with a [`Complaint`].
     gate: UnixStream,
     output: Option<PipeReader>,
-    transcript: Transcript,
-    received_signal: Arc<AtomicUsize>,
+    pub transcript: Transcript,
+    pub failed_step: Option<FailedStep>,
+    received_signal: StopSignals,
 }
 
 impl Supervised {
-    /// `body` returns an exit status, or the reason why it could not start.
-    pub fn hold(body: impl Fn() -> io::Result<i32> + Send + Sync + 'static) -> io::Result<Self> {
-        let received_signal = catch_stop_signals()?;
+    pub fn hold(
+        body: impl Fn() -> Result<(), Complaint> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let received_signal = StopSignals::catch()?;
         let (gate, childs_gate) = UnixStream::pair()?;
         gate.set_nonblocking(true)?;
         let (output, childs_output) = io::pipe()?;
@@ -52,12 +60,16 @@ impl Supervised {
         let child = raw::spawn(setup, childs_gate, move |mut gate: &UnixStream| {
             raw::restore_default_signals();
             raw::restore_normal_priority();
-            gate.read_exact(&mut [0])
-                .and_then(|()| body())
-                .unwrap_or_else(|error| {
-                    let _ = gate.write_all(error.to_string().as_bytes());
-                    127
-                })
+            // Without the mark, the group and the parents still lead to most descendants.
+            let _ = process::mark_descendants();
+            match gate.read_exact(&mut [0]).map(|()| body()) {
+                Ok(Ok(())) => 0,
+                Ok(Err(complaint)) => {
+                    let _ = gate.write_all(&serde_json::to_vec(&complaint).unwrap_or_default());
+                    1
+                }
+                Err(_) => 127,
+            }
         })?;
         Ok(Self {
             identity: process::identify(child.id())?,
@@ -65,73 +77,80 @@ impl Supervised {
             gate,
             output: Some(output),
             transcript: Transcript::default(),
+            failed_step: None,
             received_signal,
         })
     }
 
-    /// Releases the action and waits for its first process. The rest of its group may live on.
-    pub fn run(&mut self, limit: Duration, log: &mut Log) -> Ending {
-        let deadline = Instant::now() + limit;
-        if self.stop_signal().is_none() {
-            // This fails only if the child is dead, which the loop will find.
+    pub fn release(&mut self) {
+        if self.received_signal.received().is_none() {
+            // This fails only if the child is dead, which `wait` will find.
             let _ = self.gate.write_all(&[1]);
         }
+    }
+
+    /// Ends a child that was never released.
+    pub fn dismiss(mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+
+    /// Waits for the action's first process, or for a request to stop. Its descendants may live on.
+    pub fn wait(&mut self, until: Instant, log: &mut Log) -> Option<Ending> {
         loop {
             if let Ok(Some(status)) = self.child.try_wait() {
-                let mut cause = String::new();
-                let _ = self.gate.read_to_string(&mut cause);
-                return if cause.is_empty() {
-                    ending_of(status)
-                } else {
-                    Ending::NotStarted(cause)
-                };
+                match self.complaint() {
+                    Some(Complaint::NotStarted(cause)) => return Some(Ending::NotStarted(cause)),
+                    Some(Complaint::Failed(step)) => self.failed_step = Some(step),
+                    None => {}
+                }
+                return Some(ending_of(status));
             }
-            if let Some(signal) = self.stop_signal() {
-                return Ending::Interrupted(process::signal_name(signal));
+            if let Some(signal) = self.received_signal.received() {
+                return Some(Ending::Interrupted(process::signal_name(signal)));
             }
-            match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => self.pass_time(left.min(LOOK_EVERY), log),
-                None => return Ending::TimedOut(limit),
-            }
+            self.pass_time(
+                until
+                    .checked_duration_since(Instant::now())?
+                    .min(LOOK_EVERY),
+                log,
+            );
         }
     }
 
-    /// Returns whether the whole group is gone.
-    pub fn end_group(&mut self, grace: Duration, log: &mut Log) -> bool {
-        let identity = self.identity.clone();
-        let gone = process::end_group(&identity, grace, |time| {
-            let until = Instant::now() + time;
-            while Instant::now() < until {
-                if !self.relay_output(until, log) {
-                    std::thread::sleep(until.saturating_duration_since(Instant::now()));
-                }
+    /// Goes on logging the output, while the action's processes are being ended.
+    pub fn linger(&mut self, time: Duration, log: &mut Log) {
+        let until = Instant::now() + time;
+        while Instant::now() < until {
+            if !self.relay_output(until, log) {
+                std::thread::sleep(until.saturating_duration_since(Instant::now()));
             }
-        });
+        }
         let _ = self.child.try_wait();
-        gone
     }
 
-    /// Logs what is left of the output, and returns its last lines.
-    pub fn finish(mut self, log: &mut Log) -> Vec<String> {
+    /// Logs what is left of the output.
+    pub fn finish(&mut self, log: &mut Log) {
         // Bounded, because a daemon may print without end.
         for _ in 0..=PIPE_CAPACITY / CHUNK_BYTES {
             if !self.relay_output(Instant::now(), log) {
                 break;
             }
         }
-        if let Some(output) = self.output
+        if let Some(output) = self.output.take()
             && let Err(error) = raw::fork(output, drain)
         {
             log.warning(format_args!(
                 "cannot keep the output of the action's daemons open: {error}"
             ));
         }
-        self.transcript.finish(log)
+        self.transcript.finish(log);
     }
 
-    fn stop_signal(&self) -> Option<i32> {
-        let signal = self.received_signal.load(Ordering::Relaxed);
-        i32::try_from(signal).ok().filter(|&signal| signal != 0)
+    fn complaint(&mut self) -> Option<Complaint> {
+        // A stuck descendant may keep the gate open, so this takes what is there and ignores the error.
+        let mut bytes = Vec::new();
+        let _ = self.gate.read_to_end(&mut bytes);
+        serde_json::from_slice(&bytes).ok()
     }
 
     fn pass_time(&mut self, time: Duration, log: &mut Log) {
@@ -166,16 +185,6 @@ fn drain(mut output: PipeReader) {
     let _ = std::env::set_current_dir("/");
     let _ = nix::sys::prctl::set_name(c"action-drain");
     let _ = io::copy(&mut output, &mut io::sink());
-}
-
-/// From here on, a request to stop is noted and acted on in good order.
-fn catch_stop_signals() -> io::Result<Arc<AtomicUsize>> {
-    let received = Arc::new(AtomicUsize::new(0));
-    let hangup = (!raw::ignores_hangup()).then_some(SIGHUP);
-    for signal in [SIGTERM, SIGINT].into_iter().chain(hangup) {
-        signal_hook::flag::register_usize(signal, Arc::clone(&received), signal as usize)?;
-    }
-    Ok(received)
 }
 
 fn ending_of(status: ExitStatus) -> Ending {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use crate::base::text::shorten;
 use crate::node::log::Log;
+use crate::policy::chef::LogReader;
 
 /// Output is logged as it comes until it has taken this much of the log.
 const LIVE_LOG_BYTES: usize = 2 << 20;
@@ -22,7 +23,9 @@ pub struct Transcript {
     logged_bytes: usize,
     tail: VecDeque<u8>,
     dropped_bytes: u64,
-    last_lines: VecDeque<String>,
+    pub last_lines: VecDeque<String>,
+    /// Chef prints some fatal errors here alone.
+    pub as_chef_log: LogReader,
 }
 
 impl Transcript {
@@ -35,8 +38,8 @@ impl Transcript {
         log.flush();
     }
 
-    /// Returns the last lines that were not blank.
-    pub fn finish(mut self, log: &mut Log) -> Vec<String> {
+    /// Logs what was held back.
+    pub fn finish(&mut self, log: &mut Log) {
         self.end_line(log);
         let lines = self
             .tail
@@ -56,7 +59,6 @@ impl Transcript {
             rest = self.take_line(rest, log);
         }
         self.end_line(log);
-        self.last_lines.into()
     }
 
     fn drop_from_tail(&mut self, count: usize) {
@@ -92,6 +94,7 @@ impl Transcript {
         let line = String::from_utf8_lossy(&self.unfinished_line);
         let line = line.trim_end_matches('\r');
         self.logged_bytes += log.info(format_args!("[action] {line}"));
+        self.as_chef_log.read_line(line);
         if !line.trim().is_empty() {
             if self.last_lines.len() == KEPT_LINES {
                 self.last_lines.pop_front();

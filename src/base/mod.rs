@@ -7,3 +7,4 @@ pub mod process;
 pub mod text;
 pub mod time;
 pub mod version;
+pub mod yaml;

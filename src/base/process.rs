@@ -10,3 +10,14 @@ pub struct ProcessIdentity {
     pub start_ticks: u64,
     pub boot_id: String,
 }
+
+/// A living process, seen while looking for an action's descendants.
+#[derive(Clone, Debug, Default)]
+pub struct Sighting {
+    pub identity: ProcessIdentity,
+    pub parent: i32,
+    pub group: i32,
+    pub name: String,
+    /// It has the mark that only the action's descendants inherit.
+    pub is_marked: bool,
+}

@@ -9,7 +9,8 @@ use crate::node::log::Log;
 use crate::tick::Tick;
 
 pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
-    let (settings, config_error) = Settings::load_leniently(setting_flags);
+    let (mut settings, config_error) = Settings::load_leniently(setting_flags);
+    settings.notes_stuck_workers = !flags.dry_run;
     let log_file = (!flags.dry_run).then_some(settings.log_file.as_path());
     let mut log = Log::open(log_file, !flags.quiet);
     log.info(if flags.dry_run {
@@ -21,13 +22,17 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
 
     let result = match config_error {
         Some(error) => Err(error),
-        None if flags.dry_run => Tick::new(&settings, &mut log).rehearse(flags.force),
+        None if flags.dry_run => {
+            Tick::new(&settings, &mut log).and_then(|tick| tick.rehearse(flags.force))
+        }
         None => Lock::take(&settings)
-            .and_then(|_held| Tick::new(&settings, &mut log).perform(flags.force)),
+            .and_then(|_held| Tick::new(&settings, &mut log)?.perform(flags.force)),
     };
     match &result {
         Ok(()) => {}
-        Err(busy @ Error::Busy(_)) => log.warning(format_args!("Doing nothing, because {busy}")),
+        Err(busy @ Error::Busy { .. }) => {
+            log.warning(format_args!("Doing nothing, because {busy}"))
+        }
         Err(error) => log.error(error),
     }
     let exit = result.map_or_else(|error| error.exit(), |()| Exit::Success);

@@ -1,17 +1,13 @@
 //! `hand-back`: what a package does on removal, because the stock script knows only the checkpoint.
 
 use super::output;
-use crate::base::version::Checkpoint;
 use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::error::{Error, Exit, Result};
 use crate::node::lock::Lock;
-use crate::node::log::Log;
-use crate::node::{checkpoint, records, saved_files};
-use crate::policy::node::record::Phase;
-use crate::shared::trigger;
+use crate::node::records;
 use crate::sys::{self, raw};
-use crate::tick::recovery::recover;
+use crate::tick::hand_back::hand_back;
 
 pub fn run(flags: &SettingFlags) -> Result<Exit> {
     let (settings, config_error) = Settings::load_leniently(flags);
@@ -21,7 +17,7 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
     end_pause(&settings)?;
     match Lock::take(&settings) {
         Ok(_held) => hand_back(&settings).map(|()| Exit::Success),
-        Err(Error::Busy(lock)) => {
+        Err(Error::Busy { path: lock, .. }) => {
             output::note(
                 "An update is in progress. It goes on, and the hand-back follows when it ends.",
             );
@@ -49,31 +45,4 @@ fn end_pause(settings: &Settings) -> Result<()> {
         ));
     }
     record.remove().map(drop)
-}
-
-fn hand_back(settings: &Settings) -> Result<()> {
-    let (mut facts, _damage) = records::load_facts(settings);
-    if facts.record.attempt.is_none() && !facts.record_damaged {
-        return Ok(());
-    }
-    let mut log = Log::open(Some(&settings.log_file), false);
-    if facts.unfinished() {
-        // First, so that the update is not lost even if the rest fails.
-        checkpoint::empty(&settings.checkpoint_file)?;
-        log.info("Emptied the checkpoint, so that the stock script repeats the unfinished attempt");
-    }
-    recover(settings, &mut facts, &mut log)?;
-    // Closed, so that a later install trusts whatever checkpoint the stock script has written by then.
-    if let Some(attempt) = &mut facts.record.attempt {
-        attempt.phase = Phase::Failed;
-    }
-    records::state(settings).store(&facts.record)?;
-
-    // The stock script's retry would otherwise find no difference to mount.
-    if checkpoint::read(settings)? == Checkpoint::Empty
-        && let Some(target) = trigger::read(settings)?.version
-    {
-        saved_files::prepare(settings, &facts, &target, None, &mut log)?;
-    }
-    Ok(())
 }

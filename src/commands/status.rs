@@ -9,14 +9,11 @@ use crate::base::text::escape;
 use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
 use crate::error::{Exit, Result};
-use crate::node::{self, identity};
-use crate::node::{checkpoint, records};
-use crate::policy::node::decision::Facts;
 use crate::policy::node::record::Failure;
 use crate::policy::node::view::{OwnState, View};
 use crate::policy::status::State;
-use crate::shared::trigger;
 use crate::sys;
+use crate::tick::looking::{self, Look};
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -26,21 +23,13 @@ struct Json<'a> {
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
-    let dna = node::dna::read_unless_head_node(settings)?;
-    let trigger = trigger::read(settings);
-    let (facts, supervised) = read_node(settings)?;
+    let Look {
+        view: status,
+        facts,
+        damage,
+    } = looking::look(settings)?;
+    damage.iter().for_each(output::warn);
     let now = sys::now();
-    let mut status = View::of(
-        identity::name(settings),
-        trigger.as_ref().ok(),
-        &facts,
-        supervised,
-        now,
-    );
-    status.node_type = dna.node_type();
-    if let Err(error) = &trigger {
-        status = status.stopped_by(error);
-    }
     let attempt = facts
         .record
         .attempt
@@ -62,22 +51,6 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
         OwnState::Unknown => Exit::SharedStorage,
         _ => Exit::Failed,
     })
-}
-
-/// The facts, and whether the process that runs their attempt is alive.
-fn read_node(settings: &Settings) -> Result<(Facts, bool)> {
-    let mut tries_left = 5;
-    loop {
-        let (mut facts, damage) = records::load_facts(settings);
-        facts.checkpoint = checkpoint::read(settings)?;
-        let supervised = records::attempt_in_progress(&facts.record).is_some();
-        // A tick changes the checkpoint only between two changes of the record.
-        if tries_left == 0 || records::load_facts(settings).0.record == facts.record {
-            damage.iter().for_each(output::warn);
-            return Ok((facts, supervised));
-        }
-        tries_left -= 1;
-    }
 }
 
 fn render(status: &View, failure: Option<&Failure>, now: Timestamp) -> String {
@@ -127,6 +100,7 @@ fn render(status: &View, failure: Option<&Failure>, now: Timestamp) -> String {
         Some(shown(&status.applied_version).unwrap_or_else(|| "none".to_owned())),
     );
     row("Applying", shown(&status.applying_version));
+    row("Activity", status.activity.clone());
     row("Deadline", status.deadline.map(ahead));
     row("Attempts", Some(status.attempts.to_string()));
     row("Next retry", status.next_retry_at.map(retry));

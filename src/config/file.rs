@@ -10,7 +10,7 @@ use super::duration::Timeout;
 use crate::base::format::object_text;
 use crate::base::node_name::NodeName;
 use crate::error::{Error, Result};
-use crate::sys::file;
+use crate::sys::{exhausted, file};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -30,6 +30,8 @@ pub struct ConfigFile {
     pub metrics_file: Option<UserPath>,
     pub dna_timeout: Option<Timeout>,
     pub cluster_readiness_check_enabled: Option<bool>,
+    pub action_runs_chef: Option<bool>,
+    pub verify_mounts: Option<bool>,
 }
 
 impl ConfigFile {
@@ -38,6 +40,9 @@ impl ConfigFile {
             Ok(Some(content)) => Self::parse(&content.bytes),
             Ok(None) if must_exist => Err("No such file or directory".to_owned()),
             Ok(None) => Ok(Self::default()),
+            Err(error) if exhausted(&error).is_some() => {
+                return Err(Error::local("read", path)(error));
+            }
             Err(error) => Err(error.to_string()),
         };
         parsed.map_err(|cause| Error::Config {

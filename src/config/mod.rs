@@ -5,8 +5,8 @@ pub mod file;
 pub mod flags;
 pub mod paths;
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
@@ -16,6 +16,7 @@ use self::flags::SettingFlags;
 use self::paths::Root;
 use crate::base::node_name::NodeName;
 use crate::error::{Error, Result};
+use crate::sys::worker::Limit;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
@@ -42,6 +43,12 @@ pub struct Settings {
     pub metrics_file: Option<PathBuf>,
     pub dna_timeout: Duration,
     pub cluster_readiness_check_enabled: bool,
+    pub action_runs_chef: Option<bool>,
+    pub verify_mounts: bool,
+    /// Set by a tick, which the timer repeats however long storage hangs.
+    pub notes_stuck_workers: bool,
+    /// Set by a command that has a time limit of its own.
+    pub give_up_at: Option<Instant>,
 }
 
 impl Settings {
@@ -90,6 +97,10 @@ impl Settings {
             metrics_file: file.metrics_file.map(|path| path.0),
             dna_timeout: time(flags.dna_timeout.or(file.dna_timeout), 300),
             cluster_readiness_check_enabled: file.cluster_readiness_check_enabled.unwrap_or(true),
+            action_runs_chef: file.action_runs_chef,
+            verify_mounts: file.verify_mounts.unwrap_or(true),
+            notes_stuck_workers: false,
+            give_up_at: None,
             root,
         }
     }
@@ -107,6 +118,23 @@ impl Settings {
         })
     }
 
+    /// Whether an attempt succeeds only with proof from Chef and the mount table.
+    pub fn runs_chef(&self, action: &Action) -> bool {
+        (self.action_runs_chef).unwrap_or_else(|| {
+            action.is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
+        })
+    }
+
+    /// For a worker that touches `place`.
+    pub fn limit(&self, place: &Path) -> Limit {
+        Limit {
+            each: self.read_timeout,
+            until: self.give_up_at,
+            place: place.to_owned(),
+            stuck_notes: (self.notes_stuck_workers).then(|| self.root.join(paths::STUCK_WORKERS)),
+        }
+    }
+
     /// A file or directory next to the trigger.
     pub fn shared(&self, name: &str) -> PathBuf {
         self.trigger_file.with_file_name(name)
@@ -114,7 +142,7 @@ impl Settings {
 }
 
 impl Action {
-    pub fn runs_chef(&self) -> bool {
+    pub fn is_parallelclusters(&self) -> bool {
         match self {
             Self::Program(program, _) => paths::is_stock_action(program),
             Self::Builtin => true,

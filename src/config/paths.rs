@@ -7,6 +7,7 @@ pub const TRIGGER: &str = "/opt/parallelcluster/shared/update_trigger";
 pub const CHECKPOINT: &str = "/opt/parallelcluster/scripts/update_checkpoint";
 pub const LOG: &str = "/var/log/parallelcluster/pcluster-check-update.log";
 pub const LOCK: &str = "/run/pcluster-check-update.lock";
+pub const STUCK_WORKERS: &str = "/run/pcluster-check-update.stuck";
 pub const RECORDS: &str = "/var/lib/pcluster-check-update";
 
 pub const SCRIPTS: &str = "/opt/parallelcluster/scripts";
@@ -15,6 +16,8 @@ pub const STOCK_ACTIONS: [&str; 2] = ["cluster-update-action.sh", "cfn-hup-updat
 pub const STORAGE_MAPPING: &str = "/etc/parallelcluster/shared_storages_data.yaml";
 pub const SLURM_NODE_NAME: &str = "/etc/parallelcluster/slurm_plugin/slurm_nodename";
 pub const NODE_DNA: &str = "/etc/chef/dna.json";
+pub const FSTAB: &str = "/etc/fstab";
+pub const CHEF_CONFIG: &str = "/etc/chef/client.rb";
 pub const CHEF_LOG: &str = "/var/log/chef-client.log";
 
 /// `/`, or the directory given as `--root`.

@@ -11,7 +11,7 @@ use crate::sys::{file, worker};
 
 pub fn read(settings: &Settings) -> Result<Checkpoint> {
     let path = &settings.checkpoint_file;
-    worker::run(settings.read_timeout, || read_in_worker(path)).map_err(unreadable(path))
+    worker::run(settings.limit(path), || read_in_worker(path)).map_err(unreadable(path))
 }
 
 pub fn read_in_worker(path: &Path) -> io::Result<Checkpoint> {

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use fs2::FileExt;
@@ -10,7 +10,7 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
-use crate::sys::atomic;
+use crate::sys::{atomic, process};
 
 /// Whoever can open the file can hold the lock, and so stop all updates.
 const MODE: u32 = 0o600;
@@ -32,7 +32,12 @@ impl Lock {
         let file = open(&path).map_err(Error::local("open the lock", &path))?;
         match lock(&file) {
             Ok(()) => Ok(Self(file)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(path)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy {
+                holder: holder(&path)
+                    .map(|it| format!(": {it}"))
+                    .unwrap_or_default(),
+                path,
+            }),
             Err(error) => Err(Error::local("take the lock", &path)(error)),
         }
     }
@@ -42,6 +47,49 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child that has just been forked still has its copy.
         let _ = FileExt::unlock(&self.0);
+    }
+}
+
+pub struct Holder {
+    pid: i32,
+    pub is_stopped: bool,
+}
+
+/// Who has the lock at `path`, found without taking it.
+pub fn holder(path: &Path) -> Option<Holder> {
+    let inode = path.metadata().ok()?.ino();
+    // The table's device numbers are not those of `stat` on every filesystem, so the process confirms it.
+    let has_it_open = |pid: &i32| {
+        let files = std::fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        files
+            .filter_map(|it| it.path().read_link().ok())
+            .any(|it| it.file_name() == path.file_name())
+    };
+    let locks = procfs::locks()
+        .ok()?
+        .into_iter()
+        .filter(|it| it.inode == inode);
+    let pid = locks.filter_map(|it| it.pid).find(has_it_open)?;
+    Some(Holder {
+        pid,
+        is_stopped: process::is_stopped(pid),
+    })
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pid = self.pid;
+        write!(f, "process {pid}")?;
+        if self.is_stopped {
+            write!(
+                f,
+                " is stopped, and enforces no deadline until `kill -CONT {pid}`"
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -71,6 +71,13 @@ fn render(status: &View) -> String {
         reason.collect(),
     );
     gauge(
+        "failure_info",
+        "The kind of the last failure.",
+        (status.failure_kind.iter())
+            .map(|kind| sample(&[("failure_kind", kind.to_string())], 1))
+            .collect(),
+    );
+    gauge(
         "attempts",
         "Attempts at the target version since the last success.",
         vec![sample(&[], status.attempts)],

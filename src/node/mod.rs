@@ -6,6 +6,7 @@ pub mod identity;
 pub mod lock;
 pub mod log;
 pub mod metrics;
+pub mod mounts;
 pub mod records;
 pub mod saved_files;
 pub mod systemd;

@@ -11,10 +11,10 @@ use crate::base::format::parse_object;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
 use crate::policy::node::decision::Facts;
-use crate::policy::node::record::{Attempt, Record};
+use crate::policy::node::record::{Activity, Attempt, Record};
 use crate::policy::pause::Pause;
 use crate::sys::atomic::{self, Writer};
-use crate::sys::{file, process};
+use crate::sys::{exhausted, file, process};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -32,21 +32,25 @@ pub fn pause(settings: &Settings) -> RecordFile<Pause> {
     RecordFile::new(settings, "pause.json", atomic::CONTENDED)
 }
 
+pub fn activity(settings: &Settings) -> RecordFile<Activity> {
+    RecordFile::new(settings, "activity.json", atomic::VOLATILE)
+}
+
 /// The facts without the checkpoint, and what is damaged. Damage never stops an update.
-pub fn load_facts(settings: &Settings) -> (Facts, Vec<String>) {
+pub fn load_facts(settings: &Settings) -> Result<(Facts, Vec<String>)> {
     let (mut facts, mut damage) = (Facts::default(), Vec::new());
-    match state(settings).load() {
+    match state(settings).load_unless_damaged()? {
         Ok(record) => facts.record = record.unwrap_or_default(),
         Err(error) => {
             facts.record_damaged = true;
             damage.push(format!("{error}; it counts as an unfinished attempt"));
         }
     }
-    match pause(settings).load() {
+    match pause(settings).load_unless_damaged()? {
         Ok(pause) => facts.pause = pause,
         Err(error) => damage.push(format!("{error}; updates are not paused")),
     }
-    (facts, damage)
+    Ok((facts, damage))
 }
 
 /// Replaces the record on disk, and then the one in `facts`.
@@ -81,6 +85,22 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
                 .transpose()?)
         };
         load().map_err(Error::local("read the record", &self.path))
+    }
+
+    /// The inner error is damage. A lack of descriptors says nothing of the file, so it is the outer one.
+    pub fn load_unless_damaged(&self) -> Result<Result<Option<T>>> {
+        match self.load() {
+            Err(Error::Local {
+                source,
+                operation,
+                path,
+            }) if exhausted(&source).is_some() => Err(Error::Local {
+                operation,
+                path,
+                source,
+            }),
+            loaded => Ok(loaded),
+        }
     }
 
     pub fn store(&self, value: &T) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::policy::node::decision::Facts;
 use crate::policy::node::retry_safety::{Files, SavedFiles};
 use crate::sys::atomic::{self, Ownership, Writer};
-use crate::sys::file;
+use crate::sys::{file, worker};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -42,12 +42,14 @@ fn record(settings: &Settings) -> RecordFile<SavedFiles<SavedCopy>> {
 }
 
 /// Puts the files as an attempt at `target` must find them. `booted_with` is the version that a
-/// node's files describe before its first update.
+/// node's files describe before its first update. With `runs_chef`, the storage mapping is left to
+/// the ledger of mounts.
 pub fn prepare(
     settings: &Settings,
     facts: &Facts,
     target: &Version,
     booted_with: Option<&Version>,
+    runs_chef: bool,
     log: &mut Log,
 ) -> Result<()> {
     let stored = record(settings).load().unwrap_or_else(|error| {
@@ -56,18 +58,22 @@ pub fn prepare(
     });
     let mut saved = SavedFiles::resume(stored, facts, booted_with);
     let mut current = Files::new();
-    for path in &settings.restore_before_retry {
-        let content = file::read(path, MAX_BYTES).map_err(Error::local("save a copy of", path))?;
-        let copy = content.map(|it| SavedCopy {
-            ownership: (&it.metadata).into(),
-            bytes: it.bytes,
-        });
-        current.insert(path.clone(), copy);
+    let mapping = runs_chef.then(|| super::mounts::mapping_path(settings));
+    // An admin may name a file on a mount that hangs, so only a worker touches these.
+    for path in
+        (settings.restore_before_retry.iter()).filter(|path| Some(*path) != mapping.as_ref())
+    {
+        let copy = worker::run(settings.limit(path), || copy(path));
+        current.insert(
+            path.clone(),
+            copy.map_err(Error::local("save a copy of", path))?,
+        );
     }
     let to_restore = saved.prepare(target, current);
     record(settings).store(&saved)?;
     for (path, copy) in to_restore {
-        restore(&path, copy).map_err(Error::local("restore", &path))?;
+        worker::run(settings.limit(&path), || restore(&path, copy))
+            .map_err(Error::local("restore", &path))?;
         log.info(format_args!(
             "Restored {}, which an unsuccessful attempt had changed",
             path.display()
@@ -81,13 +87,26 @@ pub fn settle(settings: &Settings, version: &Version) -> Result<()> {
     record(settings).store(&SavedFiles::settled(Some(version.clone())))
 }
 
+pub fn copies_of(settings: &Settings, path: &Path) -> Vec<(Option<Version>, Vec<u8>)> {
+    let saved = record(settings).load().ok().flatten().into_iter();
+    saved
+        .flat_map(|it| it.copies_of(path))
+        .map(|(version, copy)| (version, copy.bytes))
+        .collect()
+}
+
+fn copy(path: &Path) -> io::Result<Option<SavedCopy>> {
+    Ok(file::read(path, MAX_BYTES)?.map(|it| SavedCopy {
+        ownership: (&it.metadata).into(),
+        bytes: it.bytes,
+    }))
+}
+
 fn restore(path: &Path, copy: Option<SavedCopy>) -> io::Result<()> {
     let Some(copy) = copy else {
         return atomic::remove(path).map(drop);
     };
-    atomic::create_parents(path)?;
-    let through_links = file::if_present(path.canonicalize())?;
-    Writer::keeping(copy.ownership).replace(through_links.as_deref().unwrap_or(path), &copy.bytes)
+    Writer::keeping(copy.ownership).replace_through_links(path, &copy.bytes)
 }
 
 fn to_base64<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

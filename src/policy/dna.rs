@@ -1,7 +1,10 @@
 //! A dna document: the attributes that ParallelCluster gives Chef.
 
+use std::path::PathBuf;
+
 use serde_json::{Map, Value};
 
+use super::mounts::mapping::absolute;
 use crate::base::text::shorten;
 use crate::base::version::Version;
 
@@ -35,6 +38,26 @@ impl Dna {
             .as_str()?
             .parse()
             .ok()
+    }
+
+    /// Each EFS and FSx filesystem's id and directory, if the document lists them.
+    pub fn filesystems(&self) -> Option<Vec<(String, PathBuf)>> {
+        let listed = |kind: &str| {
+            let list = |key: &str| {
+                Some(
+                    self.attribute(&format!("{kind}_{key}"))?
+                        .as_str()?
+                        .split_terminator(','),
+                )
+            };
+            Some(
+                list("fs_ids")?
+                    .map(str::to_owned)
+                    .zip(list("shared_dirs")?.map(absolute)),
+            )
+        };
+        let kinds = [listed("efs"), listed("fsx")];
+        (kinds.iter().any(Option::is_some)).then(|| kinds.into_iter().flatten().flatten().collect())
     }
 
     pub fn bootstrap_timeout(&self) -> Option<&Value> {

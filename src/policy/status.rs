@@ -26,6 +26,32 @@ pub enum State {
     Failed,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailureKind {
+    Action,
+    Timeout,
+    Interrupted,
+    Chef,
+    Mounts,
+    Local,
+    Config,
+    /// From a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldBy {
+    Pause,
+    Rollout,
+    Job,
+    /// From a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
 /// What a node writes for the head node.
 pub type Report = Status<State>;
 
@@ -49,6 +75,11 @@ pub struct Status<S> {
     pub deadline: Option<Timestamp>,
     pub next_retry_at: Option<Timestamp>,
     pub pause: Option<Pause>,
+    pub failure_kind: Option<FailureKind>,
+    /// The end of `reason`, without an exit status that says less.
+    pub cause: Option<String>,
+    pub activity: Option<String>,
+    pub held_by: Option<HeldBy>,
 }
 
 impl<S> Status<S> {
@@ -70,6 +101,10 @@ impl<S> Status<S> {
             deadline: None,
             next_retry_at: None,
             pause: None,
+            failure_kind: None,
+            cause: None,
+            activity: None,
+            held_by: None,
         }
     }
 
@@ -90,6 +125,10 @@ impl<S> Status<S> {
             deadline: self.deadline,
             next_retry_at: self.next_retry_at,
             pause: self.pause,
+            failure_kind: self.failure_kind,
+            cause: self.cause,
+            activity: self.activity,
+            held_by: self.held_by,
         }
     }
 }
@@ -108,6 +147,12 @@ impl Report {
 }
 
 impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for FailureKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

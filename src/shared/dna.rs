@@ -1,22 +1,66 @@
 //! The dna files that the head node writes for an update.
 
 use std::fs::File;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::base::format::parse_object;
+use crate::base::version::Version;
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::policy::dna::MAX_BYTES;
+use crate::policy::dna::{Dna, MAX_BYTES};
 use crate::sys::{file, worker};
 
 /// The head node writes these files in place and deletes them after a failed update, so a file
 /// that is not usable now may be in a moment.
 pub enum SharedDna {
-    Complete(Map<String, Value>),
+    Complete(Dna),
     NotYet(String),
+}
+
+impl SharedDna {
+    pub fn complete(self) -> Option<Dna> {
+        match self {
+            Self::Complete(dna) => Some(dna),
+            Self::NotYet(_) => None,
+        }
+    }
+}
+
+pub fn extra_path(settings: &Settings) -> PathBuf {
+    settings.shared("dna").join("extra.json")
+}
+
+pub fn template_path(settings: &Settings, launch_template_id: &str) -> PathBuf {
+    settings
+        .shared("dna")
+        .join(format!("{launch_template_id}-dna.json"))
+}
+
+/// The file for the launch template that `own` names.
+pub fn read_template(settings: &Settings, own: &Dna, version: &Version) -> Result<SharedDna> {
+    match own.launch_template_id() {
+        Some(id) => read_version(settings, &template_path(settings, id), version),
+        None => Ok(SharedDna::NotYet(
+            "this node's dna names no launch template".to_owned(),
+        )),
+    }
+}
+
+/// A file of another version is not yet usable either.
+pub fn read_version(settings: &Settings, path: &Path, version: &Version) -> Result<SharedDna> {
+    Ok(match read(settings, path)? {
+        SharedDna::Complete(dna) if dna.config_version().as_ref() != Some(version) => {
+            let found = dna.config_version();
+            let found = found.as_ref().map_or("no version", Version::as_str);
+            SharedDna::NotYet(format!(
+                "{} is stale: it is for {found}, not {version}",
+                path.display()
+            ))
+        }
+        other => other,
+    })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +69,7 @@ enum Text {
     Missing(String),
 }
 
-pub fn read(path: &Path, limit: Duration) -> Result<SharedDna> {
+pub fn read(settings: &Settings, path: &Path) -> Result<SharedDna> {
     let job = || {
         // NFS remembers a failed lookup for half a minute, unless the directory is opened again.
         drop(File::open(file::directory_of(path)));
@@ -37,13 +81,14 @@ pub fn read(path: &Path, limit: Duration) -> Result<SharedDna> {
             Err(error) => Ok(Text::Missing(format!("cannot be read: {error}"))),
         }
     };
-    let problem = match worker::run(limit, job).map_err(Error::shared("read", path))? {
-        Text::Missing(problem) => problem,
-        Text::Read(text) if text.trim().is_empty() => "is empty".to_owned(),
-        Text::Read(text) => match parse_object(text.as_bytes()) {
-            Ok(object) => return Ok(SharedDna::Complete(object)),
-            Err(_) => "is not a complete JSON object".to_owned(),
-        },
-    };
+    let problem =
+        match worker::run(settings.limit(path), job).map_err(Error::shared("read", path))? {
+            Text::Missing(problem) => problem,
+            Text::Read(text) if text.trim().is_empty() => "is empty".to_owned(),
+            Text::Read(text) => match parse_object(text.as_bytes()) {
+                Ok(object) => return Ok(SharedDna::Complete(Dna(object))),
+                Err(_) => "is not a complete JSON object".to_owned(),
+            },
+        };
     Ok(SharedDna::NotYet(format!("{} {problem}", path.display())))
 }

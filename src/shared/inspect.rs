@@ -3,11 +3,11 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{file, worker};
+use crate::sys::worker::{self, Limit};
+use crate::sys::{file, mount_table};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -26,7 +26,7 @@ pub struct Mount {
 }
 
 /// `path` first, if it exists, then every directory below `top` through which it is reached.
-pub fn chain(path: &Path, top: &Path, limit: Duration) -> io::Result<Vec<Entry>> {
+pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Entry>> {
     worker::run(limit, || {
         let resolved = file::if_present(path.canonicalize())?;
         let both = path
@@ -46,11 +46,11 @@ pub fn chain(path: &Path, top: &Path, limit: Duration) -> io::Result<Vec<Entry>>
 }
 
 /// The mount that holds `directory`.
-pub fn mount(directory: &Path, limit: Duration) -> io::Result<Option<Mount>> {
+pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<Mount>> {
     worker::run(limit, || {
         let directory = directory.canonicalize()?;
-        let mounts = procfs::process::Process::myself().and_then(|process| process.mountinfo());
-        let holding = (mounts.map_err(io::Error::other)?.into_iter())
+        let holding = mount_table::read()?
+            .into_iter()
             .filter(|mount| directory.starts_with(&mount.mount_point));
         // Of equals this takes the last, which is the one on top.
         let deepest = holding.max_by_key(|mount| mount.mount_point.components().count());

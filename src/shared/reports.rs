@@ -47,9 +47,16 @@ pub fn start_writing(settings: &Settings, status: &Report) -> io::Result<Worker>
         }
         let mut text = serde_json::to_vec(status)?;
         text.push(b'\n');
-        atomic::PUBLIC.replace(&path(&directory, &status.node), &text)
+        atomic::PUBLIC.replace(&path(&directory, &status.node), &text)?;
+        // If the mount has just gone, the report lies in the bare mount point, where nobody reads it.
+        match status.trigger_modified_at {
+            Some(_) => settings.trigger_file.metadata().map(drop),
+            None => Ok(()),
+        }
     };
-    Worker::start(settings.read_timeout, |sender| sender.send(write()))
+    Worker::start(settings.limit(&directory(settings)), |sender| {
+        sender.send(write())
+    })
 }
 
 /// Changes whenever a file does.
@@ -91,7 +98,7 @@ pub fn read(
         let done = listed.and_then(|files| read_all(&directory, files, &known, sender));
         sender.send(done.map(|()| Progress::Done));
     };
-    let started = Worker::start(settings.read_timeout, job);
+    let started = Worker::start(settings.limit(&directory), job);
     let collect = |mut worker: Worker| {
         let mut reports = Reports::with_capacity(known.len());
         loop {
@@ -201,7 +208,7 @@ pub fn remove(settings: &Settings, reports: Vec<(NodeName, Stamp)>) -> Result<Ve
             );
         }
     };
-    let started = Worker::start(settings.read_timeout, job);
+    let started = Worker::start(settings.limit(&directory), job);
     let collect = |mut worker: Worker| {
         let mut removed = Vec::new();
         for (node, _) in reports {

@@ -15,7 +15,7 @@ pub fn read(settings: &Settings) -> Result<Trigger> {
     Ok(trigger)
 }
 
-/// Reads the trigger. If it holds a version, the same worker goes on with `next`, to save a fork.
+/// Reads the trigger. If that succeeds, the same worker goes on with `next`, to save a fork.
 pub fn read_and_continue(
     settings: &Settings,
     next: impl FnOnce(&mut Sender),
@@ -23,15 +23,13 @@ pub fn read_and_continue(
     let path = &settings.trigger_file;
     let job = |sender: &mut Sender| {
         let trigger = read_in_worker(path);
-        let published = trigger
-            .as_ref()
-            .is_ok_and(|trigger| trigger.version.is_some());
+        let was_read = trigger.is_ok();
         sender.send(trigger);
-        if published {
+        if was_read {
             next(sender);
         }
     };
-    Worker::start(settings.read_timeout, job)
+    Worker::start(settings.limit(path), job)
         .and_then(|mut worker| Ok((worker.receive()?, worker)))
         .map_err(Error::shared("read the trigger", path))
 }
@@ -61,5 +59,5 @@ pub fn replace(settings: &Settings, version: &Version) -> Result<Option<Version>
         atomic::CONTENDED.replace(path, version.as_str().as_bytes())?;
         Ok(replaced)
     };
-    worker::run(settings.read_timeout, job).map_err(Error::shared("replace the trigger", path))
+    worker::run(settings.limit(path), job).map_err(Error::shared("replace the trigger", path))
 }

@@ -78,6 +78,15 @@ impl Writer {
         self.stage(path, bytes)?.commit()
     }
 
+    /// For another program's file, which may be a symbolic link or be missing.
+    pub fn replace_through_links(self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        create_parents(path)?;
+        self.replace(
+            if_present(path.canonicalize())?.as_deref().unwrap_or(path),
+            bytes,
+        )
+    }
+
     pub fn stage<'a>(self, path: &'a Path, bytes: &[u8]) -> io::Result<Staged<'a>> {
         let mut temporary = self.create_temporary(path)?;
         failpoint::reach("write", path)?;

@@ -3,11 +3,16 @@
 pub mod atomic;
 pub mod failpoint;
 pub mod file;
+pub mod mount_table;
 pub mod process;
 #[allow(unsafe_code)]
 pub mod raw;
+pub mod signals;
 pub mod stream;
+mod stuck;
 pub mod worker;
+
+use nix::errno::Errno;
 
 use crate::base::time::Timestamp;
 
@@ -17,4 +22,14 @@ pub fn now() -> Timestamp {
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
+}
+
+/// What the node has run out of, if that is what `error` means.
+pub fn exhausted(error: &std::io::Error) -> Option<&'static str> {
+    match Errno::from_raw(error.raw_os_error()?) {
+        Errno::EAGAIN => Some("processes"),
+        Errno::EMFILE | Errno::ENFILE => Some("file descriptors"),
+        Errno::ENOMEM => Some("memory"),
+        _ => None,
+    }
 }

@@ -1,82 +1,122 @@
-//! Finding and ending processes by more than their id, which the kernel reuses.
+//! Finding processes by more than their id, which the kernel reuses.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use procfs::process::{Process, Stat, all_processes};
+use procfs::ProcError;
+use procfs::process::{LimitValue, Process, Stat};
 use procfs::sys::kernel::random::boot_id;
 
-use crate::base::process::ProcessIdentity;
+use crate::base::process::{ProcessIdentity, Sighting};
 
-/// What has not died this long after SIGKILL is stuck in the kernel.
-const KILL_WAIT: Duration = Duration::from_secs(2);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// On a node whose processes come and go faster than this many listings, no listing is complete.
+const MOST_LISTINGS: usize = 100;
 
 pub fn identify(pid: u32) -> io::Result<ProcessIdentity> {
-    let stat = stat(pid.cast_signed()).map_err(io::Error::other)?;
-    Ok(ProcessIdentity {
+    let stat = stat(pid.cast_signed()).map_err(to_io)?;
+    Ok(identity(&stat, current_boot()?))
+}
+
+fn identity(stat: &Stat, boot_id: String) -> ProcessIdentity {
+    ProcessIdentity {
         pid: stat.pid,
         session: stat.session,
         start_ticks: stat.starttime,
-        boot_id: current_boot()?,
-    })
+        boot_id,
+    }
 }
 
+/// Doubt counts as alive.
 pub fn is_alive(process: &ProcessIdentity) -> bool {
-    of_this_boot(process)
+    of_this_boot(process).unwrap_or(true)
         && match stat(process.pid) {
             Ok(stat) => stat.starttime == process.start_ticks && is_running(&stat),
             // With `hidepid`, /proc does not show root's processes to others.
-            Err(_) => kill(Pid::from_raw(process.pid), None) == Err(Errno::EPERM),
+            Err(_) => kill(Pid::from_raw(process.pid), None) != Err(Errno::ESRCH),
         }
 }
 
-/// Whether any process is left of the group that `leader` founded.
-pub fn group_is_alive(leader: &ProcessIdentity) -> bool {
-    if !of_this_boot(leader) || killpg(Pid::from_raw(leader.pid), None) == Err(Errno::ESRCH) {
-        return false;
-    }
-    // An id is reused only after its group has emptied.
-    if stat(leader.pid).is_ok_and(|stat| stat.starttime != leader.start_ticks) {
-        return false;
-    }
-    // A later group with the same id may have lost its leader too, but it has another session.
-    let is_member = |stat: Stat| {
-        (stat.pgrp, stat.session) == (leader.pid, leader.session)
-            && stat.starttime >= leader.start_ticks
-            && is_running(&stat)
-    };
-    // If processes cannot be listed, the safe answer is that the group lives.
-    all_processes().map_or(true, |all| {
-        all.flatten().flat_map(|it| it.stat()).any(is_member)
-    })
+pub fn is_stopped(pid: i32) -> bool {
+    stat(pid).is_ok_and(|stat| matches!(stat.state, 'T' | 't'))
 }
 
-/// Sends SIGTERM and, after `grace`, SIGKILL. `pass_time` waits for at most the time that it is
-/// given. Returns whether the group is gone.
-pub fn end_group(
-    leader: &ProcessIdentity,
-    grace: Duration,
-    mut pass_time: impl FnMut(Duration),
-) -> bool {
-    for (signal, wait) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, KILL_WAIT)] {
-        if !group_is_alive(leader) {
-            return true;
+/// Gives this process a mark that all its descendants inherit, whichever group, session, parent or
+/// environment they change to. The mark is the limit on file locks, which Linux does not enforce.
+pub fn mark_descendants() -> io::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
+    Ok(setrlimit(
+        Resource::RLIMIT_LOCKS,
+        mark(&identify(std::process::id())?),
+        hard,
+    )?)
+}
+
+/// A process id has at most 22 bits.
+fn mark(founder: &ProcessIdentity) -> u64 {
+    (founder.start_ticks << 22) | u64::from(founder.pid.cast_unsigned())
+}
+
+/// Every living process, and whether none can have been missed.
+///
+/// A process can fork and exit between a listing and the look at it. Its child is then in the next
+/// listing, so this lists again until every new process could be looked at.
+pub fn sight_all(founder: &ProcessIdentity) -> io::Result<(Vec<Sighting>, bool)> {
+    let (mut seen, mut sightings) = (HashSet::new(), Vec::new());
+    for listing in 1..=MOST_LISTINGS {
+        let mut lost_one = false;
+        for pid in all_ids()?.into_iter().filter(|pid| seen.insert(*pid)) {
+            match sight(pid, founder) {
+                Ok(Some(sighting)) => sightings.push(sighting),
+                Err(ProcError::PermissionDenied(_)) => {}
+                Err(ProcError::Io(error, _))
+                    if error.raw_os_error() != Some(Errno::ESRCH as i32) =>
+                {
+                    return Err(error);
+                }
+                Ok(None) | Err(_) => lost_one = true,
+            }
         }
-        let _ = killpg(Pid::from_raw(leader.pid), signal);
-        // A stopped process handles SIGTERM only once it runs again.
-        let _ = killpg(Pid::from_raw(leader.pid), Signal::SIGCONT);
-        let deadline = Instant::now() + wait;
-        while Instant::now() < deadline && group_is_alive(leader) {
-            pass_time(LOOK_EVERY.min(wait));
+        // The second listing finds a child whose id has wrapped around.
+        if !lost_one && listing > 1 {
+            return Ok((sightings, true));
         }
     }
-    !group_is_alive(leader)
+    Ok((sightings, false))
+}
+
+pub fn all_ids() -> io::Result<Vec<i32>> {
+    let id = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    std::fs::read_dir("/proc")?
+        .filter_map(|entry| entry.map(id).transpose())
+        .collect()
+}
+
+fn sight(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<Sighting>> {
+    let process = Process::new(pid)?;
+    let stat = process.stat()?;
+    if !is_running(&stat) {
+        return Ok(None);
+    }
+    let is_marked = stat.starttime >= founder.start_ticks
+        && matches!(process.limits()?.max_file_locks.soft_limit, LimitValue::Value(limit) if limit == mark(founder));
+    Ok(Some(Sighting {
+        identity: identity(&stat, founder.boot_id.clone()),
+        parent: stat.ppid,
+        group: stat.pgrp,
+        name: stat.comm,
+        is_marked,
+    }))
+}
+
+/// This can block for as long as the process is stuck, so it is for a worker.
+pub fn command_line(pid: i32) -> io::Result<Vec<String>> {
+    Process::new(pid).and_then(|it| it.cmdline()).map_err(to_io)
 }
 
 /// `exited with status 32`, `was killed by SIGKILL`.
@@ -103,11 +143,18 @@ fn is_running(stat: &Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
 
-fn of_this_boot(process: &ProcessIdentity) -> bool {
+pub fn of_this_boot(process: &ProcessIdentity) -> io::Result<bool> {
     // To `kill`, the ids up to 1 mean many processes, and a damaged record may hold one.
-    process.pid > 1 && current_boot().is_ok_and(|boot| boot == process.boot_id)
+    Ok(process.pid > 1 && current_boot()? == process.boot_id)
 }
 
-fn current_boot() -> io::Result<String> {
-    Ok(boot_id().map_err(io::Error::other)?.trim().to_owned())
+pub fn current_boot() -> io::Result<String> {
+    Ok(boot_id().map_err(to_io)?.trim().to_owned())
+}
+
+fn to_io(error: ProcError) -> io::Error {
+    match error {
+        ProcError::Io(error, _) => error,
+        other => io::Error::other(other),
+    }
 }

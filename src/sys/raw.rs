@@ -66,6 +66,13 @@ pub fn ignores_hangup() -> bool {
     }
 }
 
+/// After Ctrl-Z this process would keep its lock, and enforce no deadline.
+pub fn refuse_suspension() {
+    for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+        set_disposition(signal, Disposition::Ignore);
+    }
+}
+
 pub fn restore_default_signals() {
     for signal in 1..=libc::SIGRTMAX() {
         set_disposition(signal, Disposition::Default);

@@ -3,7 +3,9 @@
 //! A thread is not enough: closing an NFSv4 file can block past SIGKILL, and the process, its lock
 //! and its caller's pipe would stay with it.
 
+use std::ffi::CStr;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
@@ -13,12 +15,27 @@ use nix::unistd::{Pid, getpid, getppid, setpgid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{raw, stream};
+use super::{raw, stream, stuck};
 use crate::base::time::spoken;
+
+/// A worker's name. It is never counted among an action's processes, because it changes nothing late.
+pub const NAME: &CStr = c"update-worker";
+
+#[derive(Clone)]
+pub struct Limit {
+    /// For each result, counted from the one before.
+    pub each: Duration,
+    /// For all of them.
+    pub until: Option<Instant>,
+    /// What the worker will touch.
+    pub place: PathBuf,
+    /// Where workers that outlive SIGKILL are noted, so that they do not pile up.
+    pub stuck_notes: Option<PathBuf>,
+}
 
 /// Runs `job` in a worker, and gives up on it after `limit`.
 pub fn run<T: Serialize + DeserializeOwned>(
-    limit: Duration,
+    limit: Limit,
     job: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     Worker::start(limit, |sender| sender.send(job()))?.receive_last()
@@ -29,7 +46,7 @@ pub struct Sender(PipeWriter);
 
 impl Sender {
     pub fn send<T: Serialize>(&mut self, result: io::Result<T>) {
-        let result = result.map_err(|error| error.to_string());
+        let result = result.map_err(|error| (error.raw_os_error(), error.to_string()));
         if let Ok(mut line) = serde_json::to_vec(&result) {
             line.push(b'\n');
             // A failure means that the parent has stopped listening.
@@ -41,20 +58,21 @@ impl Sender {
 pub struct Worker {
     pid: Pid,
     results: BufReader<PipeReader>,
-    /// For each result, counted from the one before.
-    limit: Duration,
+    limit: Limit,
     waiting_since: Instant,
     may_be_stuck: bool,
 }
 
 impl Worker {
-    pub fn start(limit: Duration, job: impl FnOnce(&mut Sender)) -> io::Result<Self> {
+    pub fn start(limit: Limit, job: impl FnOnce(&mut Sender)) -> io::Result<Self> {
+        stuck::refuse_another(&limit)?;
         let (reader, writer) = io::pipe()?;
         let parent = getpid();
         let pid = raw::fork(writer, |writer| {
             // An orphan could overwrite a newer report with an older one.
             let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-            // Stuck inside the built-in action's group, it would pass for a surviving action.
+            // Stuck beneath the built-in action, it would pass for a surviving part of that.
+            let _ = nix::sys::prctl::set_name(NAME);
             let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
             if getppid() == parent {
                 job(&mut Sender(writer));
@@ -70,8 +88,10 @@ impl Worker {
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let result: Result<T, String> = serde_json::from_slice(&self.next_line()?)?;
-        result.map_err(io::Error::other)
+        let result: Result<T, (Option<i32>, String)> = serde_json::from_slice(&self.next_line()?)?;
+        result.map_err(|(code, text)| {
+            code.map_or_else(|| io::Error::other(text), io::Error::from_raw_os_error)
+        })
     }
 
     /// For a result that the job sends after it has closed all its files.
@@ -86,20 +106,38 @@ impl Worker {
         self.may_be_stuck = false;
     }
 
+    /// Whether `receive` would return at once.
+    pub fn is_ready(&self) -> bool {
+        Instant::now() >= self.deadline() || self.has_answer_by(Instant::now())
+    }
+
+    fn has_answer_by(&self, deadline: Instant) -> bool {
+        !self.results.buffer().is_empty()
+            || stream::ready_by(self.results.get_ref(), PollFlags::POLLIN, deadline)
+    }
+
+    fn deadline(&self) -> Instant {
+        let own = self.waiting_since + self.limit.each;
+        self.limit.until.map_or(own, |until| until.min(own))
+    }
+
     fn next_line(&mut self) -> io::Result<Vec<u8>> {
-        let deadline = self.waiting_since + self.limit;
+        let deadline = self.deadline();
         let mut line = Vec::new();
         while line.last() != Some(&b'\n') {
-            let ready = !self.results.buffer().is_empty()
-                || stream::ready_by(self.results.get_ref(), PollFlags::POLLIN, deadline);
+            let ready = self.has_answer_by(deadline);
             let mut arrived = if ready { self.results.fill_buf()? } else { &[] };
             let taken = arrived.read_until(b'\n', &mut line)?;
-            if taken == 0 {
-                return Err(io::Error::other(if Instant::now() < deadline {
-                    "its worker process ended without an answer".to_owned()
-                } else {
-                    format!("timed out after {}", spoken(self.limit))
-                }));
+            if taken == 0 && Instant::now() < deadline {
+                return Err(io::Error::other(
+                    "its worker process ended without an answer",
+                ));
+            } else if taken == 0 {
+                stuck::note(&self.limit, self.pid);
+                return Err(io::Error::other(format!(
+                    "timed out after {}",
+                    spoken(self.limit.each)
+                )));
             }
             self.results.consume(taken);
         }

@@ -1,35 +1,99 @@
 //! The one way in which an attempt ends, whether its own tick closes it or a later one.
 
+use super::mounts;
 use crate::base::version::Checkpoint;
-use crate::config::Settings;
+use crate::base::version::Version;
+use crate::config::{Settings, paths};
 use crate::error::Result;
-use crate::node::{checkpoint, records, saved_files};
+use crate::node::log::Log;
+use crate::node::{self, checkpoint, records, saved_files};
+use crate::policy::chef::LogReader;
+use crate::policy::mounts::ledger::Ledger;
 use crate::policy::node::decision::Facts;
-use crate::policy::node::outcome::{Ending, Evidence};
+use crate::policy::node::outcome::{Ending, Evidence, Proof};
 use crate::policy::node::record::{Failure, Record};
 
-/// The record is written last: until then a kill leaves an unfinished attempt, which runs again.
-pub fn close(
-    settings: &Settings,
-    facts: &mut Facts,
-    evidence: &Evidence,
-    failure: Option<Failure>,
-) -> Result<()> {
-    let mut record = facts.record.clone();
-    let Some(attempt) = &mut record.attempt else {
-        return Ok(());
-    };
-    if failure.is_none() || evidence.chef.completed {
-        saved_files::settle(settings, &attempt.version)?;
-    }
-    match failure {
-        None => record = Record::succeeded(attempt.version.clone()),
-        Some(failure) if evidence.ending == Ending::NeverFinished => attempt.interrupt(failure),
-        Some(failure) => {
-            checkpoint::empty(&settings.checkpoint_file)?;
-            facts.checkpoint = Checkpoint::Empty;
-            attempt.fail(failure);
+/// How an attempt came out. Finding that out changes nothing.
+pub struct Outcome {
+    pub evidence: Evidence,
+    ledger: Ledger,
+    warnings: Vec<String>,
+}
+
+impl Outcome {
+    /// `chef_log` has read the attempt's part of Chef's log, and `output` the action's output.
+    pub fn gather(
+        settings: &Settings,
+        facts: &Facts,
+        target: &Version,
+        ending: Ending,
+        chef_log: &LogReader,
+        output: &LogReader,
+    ) -> Self {
+        let (mut ledger, mut warnings) = (facts.record.mounts.clone(), Vec::new());
+        let proof = facts.record.action_runs_chef.then(|| {
+            let mut proof = Proof::new(
+                chef_log,
+                output,
+                node::dna::read_or_empty(settings).config_version(),
+            );
+            let path = settings.root.join(paths::CHEF_LOG);
+            if !proof.verdict.completed && fs2::free_space(&path).is_ok_and(|bytes| bytes == 0) {
+                proof.stray_fatal.get_or_insert(format!(
+                    "{} cannot be written: No space left on device",
+                    path.display()
+                ));
+            }
+            let findings;
+            (ledger, findings) = mounts::conclude(settings, facts, target, &proof);
+            (proof.undone, warnings) = (findings.undone, findings.warnings);
+            proof
+        });
+        let evidence = Evidence {
+            target: target.clone(),
+            ending,
+            chef: chef_log.verdict(),
+            proof,
+            failed_step: None,
+            last_output: Vec::new(),
+        };
+        Self {
+            evidence,
+            ledger,
+            warnings,
         }
     }
-    records::store(settings, facts, record)
+
+    /// The record is written last: until then a kill leaves an unfinished attempt, which runs again.
+    pub fn close(
+        self,
+        settings: &Settings,
+        facts: &mut Facts,
+        failure: Option<Failure>,
+        log: &mut Log,
+    ) -> Result<()> {
+        let mut record = facts.record.clone();
+        let Some(attempt) = &mut record.attempt else {
+            return Ok(());
+        };
+        for warning in self.warnings {
+            log.warning(format_args!("Chef has finished, but {warning}"));
+        }
+        if self.evidence.work_is_done() {
+            saved_files::settle(settings, &attempt.version)?;
+        }
+        match failure {
+            None => record = Record::succeeded(attempt.version.clone()),
+            Some(failure) if self.evidence.ending == Ending::NeverFinished => {
+                attempt.interrupt(failure)
+            }
+            Some(failure) => {
+                checkpoint::empty(&settings.checkpoint_file)?;
+                facts.checkpoint = Checkpoint::Empty;
+                attempt.fail(failure);
+            }
+        }
+        record.mounts = self.ledger;
+        records::store(settings, facts, record)
+    }
 }

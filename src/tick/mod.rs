@@ -2,18 +2,22 @@
 
 mod attempt;
 mod closing;
-pub mod recovery;
+pub mod hand_back;
+pub mod looking;
+mod mounts;
+mod recovery;
 mod reporter;
+mod watching;
 
 use self::reporter::Reporting;
 use crate::base::version::{Checkpoint, Trigger, Version};
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::node::log::Log;
-use crate::node::{self, identity};
-use crate::node::{checkpoint, metrics, records};
+use crate::node::{self, checkpoint, identity, metrics, records};
 use crate::policy::node::decision::{Decision, Facts, decide};
-use crate::policy::node::view::View;
+use crate::policy::node::view::{TRIGGER_IS_GONE, View};
+use crate::policy::status::FailureKind;
 use crate::shared::trigger;
 use crate::sys;
 
@@ -22,54 +26,55 @@ pub struct Tick<'a> {
     log: &'a mut Log,
     /// Kept equal to what is on disk.
     facts: Facts,
-    /// `None` until it has been read.
+    /// `None` until it has been read, and when it cannot be.
     trigger: Option<Trigger>,
 }
 
 impl<'a> Tick<'a> {
-    pub fn new(settings: &'a Settings, log: &'a mut Log) -> Self {
-        let (facts, damage) = records::load_facts(settings);
+    pub fn new(settings: &'a Settings, log: &'a mut Log) -> Result<Self> {
+        let (facts, damage) = records::load_facts(settings)?;
         damage.iter().for_each(|damage| log.warning(damage));
-        Self {
+        Ok(Self {
             settings,
             log,
             facts,
             trigger: None,
-        }
+        })
     }
 
     pub fn rehearse(mut self, force: bool) -> Result<()> {
         self.read_inputs()?;
         node::dna::read_unless_head_node(self.settings)?;
+        mounts::recheck(self.settings, &mut self.facts)?;
         match records::attempt_in_progress(&self.facts.record) {
             Some(attempt) => self.log.info(format_args!(
                 "Decision: do nothing, because another run is applying {}",
                 attempt.version
             )),
-            None => {
-                let target = target(&self.trigger);
-                self.log.info(format_args!(
-                    "Decision: {}",
-                    decide(target, &self.facts, force, sys::now())
-                ))
-            }
+            None => self.log.info(format_args!(
+                "Decision: {}",
+                decide(target(&self.trigger), &self.facts, force, sys::now())
+            )),
         };
         Ok(())
     }
 
     pub fn perform(mut self, force: bool) -> Result<()> {
         let result = self.update(force);
-        let status = match &result {
+        let view = match &result {
             Err(Error::HeadNode) => return result,
             Ok(())
-            | Err(Error::AttemptFailed { .. } | Error::RetryNotDue(_) | Error::ForcedWhilePaused) => {
-                self.status(false)
-            }
-            Err(fault) => self.status(false).stopped_by(fault),
+            | Err(
+                Error::AttemptFailed { .. }
+                | Error::RetryNotDue(_)
+                | Error::MountsMissing(_)
+                | Error::ForcedWhilePaused,
+            ) => self.view(false),
+            Err(fault @ Error::Shared { .. }) => self.view(false).stopped_by(None, fault),
+            Err(fault) => self.view(false).stopped_by(Some(FailureKind::Local), fault),
         };
-        if let Some(reporting) = self.start_telling(status)? {
-            reporting.finish(self.settings, self.log);
-        }
+        let reporting = self.start_telling(view)?;
+        self.await_report(reporting);
         result
     }
 
@@ -81,21 +86,62 @@ impl<'a> Tick<'a> {
             self.log.error(also);
         }
         recovered.and(read)?;
+        if mounts::recheck(self.settings, &mut self.facts)? {
+            records::state(self.settings).store(&self.facts.record)?;
+        }
+        match self.decide(force)? {
+            Some(version) => self.attempt(&version, force),
+            None => Ok(()),
+        }
+    }
 
+    /// Logs the decision, and returns the version if its action is to run.
+    fn decide(&mut self, force: bool) -> Result<Option<Version>> {
         let decision = decide(target(&self.trigger), &self.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
         match decision {
             Decision::Held(_) if force => Err(Error::ForcedWhilePaused),
-            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(()),
+            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(None),
+            Decision::MountsMissing(_) => Err(Error::MountsMissing(
+                self.facts.missing_mounts().unwrap_or_default(),
+            )),
             Decision::RetryNotDue(attempt, _) => {
-                let reason = attempt
-                    .last_failure
-                    .as_ref()
-                    .map(|failure| failure.reason.clone());
+                let reason = attempt.last_failure.as_ref().map(|it| it.reason.clone());
                 Err(Error::RetryNotDue(reason.unwrap_or_default()))
             }
-            Decision::Run(version, _) => self.attempt(&version.clone()),
+            Decision::Run(version, _) => Ok(Some(version.clone())),
         }
+    }
+
+    fn attempt(&mut self, version: &Version, force: bool) -> Result<()> {
+        let mut before = self.facts.clone();
+        let started = self.start(version)?;
+        // `pause` stores the pause and then looks for an attempt. This is the reverse, so either
+        // the pause holds, or the admin is told that the action goes on.
+        self.read_holds()?;
+        before.pause.clone_from(&self.facts.pause);
+        if let Decision::Held(_) = decide(Some(version), &before, force, sys::now()) {
+            self.withdraw(started, before)?;
+            return self.decide(force).map(drop);
+        }
+        let reporting = self.start_telling(self.view(true))?;
+        let result = self.watch(started, reporting);
+
+        // The report must answer what is published now, which may be a rollback.
+        let _ = self.read_holds();
+        self.trigger = trigger::read(self.settings)
+            .inspect_err(|error| self.log.warning(error))
+            .ok();
+        self.warn_of_lost_trigger();
+        result
+    }
+
+    fn read_holds(&mut self) -> Result<()> {
+        self.facts.pause = records::pause(self.settings)
+            .load_unless_damaged()?
+            .ok()
+            .flatten();
+        Ok(())
     }
 
     fn read_inputs(&mut self) -> Result<()> {
@@ -117,18 +163,21 @@ impl<'a> Tick<'a> {
             "Trigger {} {presence}",
             trigger_file.display()
         ));
+        let checkpoint = worker
+            .receive_last()
+            .map_err(checkpoint::unreadable(checkpoint_file));
         let Some(version) = &trigger.version else {
-            worker.finish();
             if trigger.modified_at.is_some() {
                 self.log.info("Trigger is empty");
             }
+            // Only the report needs it.
+            self.facts.checkpoint = checkpoint.unwrap_or_default();
+            self.warn_of_lost_trigger();
             return Ok(());
         };
         self.log.info(format_args!("Trigger holds {version}"));
 
-        self.facts.checkpoint = worker
-            .receive_last()
-            .map_err(checkpoint::unreadable(checkpoint_file))?;
+        self.facts.checkpoint = checkpoint?;
         match &self.facts.checkpoint {
             Checkpoint::Absent => self.log.info("Checkpoint does not exist"),
             Checkpoint::Empty => self.log.info("Checkpoint is empty"),
@@ -140,10 +189,22 @@ impl<'a> Tick<'a> {
         Ok(())
     }
 
-    fn status(&self, supervising: bool) -> View {
-        let node = identity::name(self.settings);
+    fn warn_of_lost_trigger(&mut self) {
+        if self
+            .trigger
+            .as_ref()
+            .is_some_and(|it| self.facts.has_lost(it))
+        {
+            self.log.warning(format_args!(
+                "{}: {TRIGGER_IS_GONE}",
+                self.settings.trigger_file.display()
+            ));
+        }
+    }
+
+    fn view(&self, supervising: bool) -> View {
         View::of(
-            node,
+            identity::name(self.settings),
             self.trigger.as_ref(),
             &self.facts,
             supervising,
@@ -152,21 +213,27 @@ impl<'a> Tick<'a> {
     }
 
     /// Writes the metrics, and starts a report if one is due.
-    fn start_telling(&mut self, status: View) -> Result<Option<Reporting>> {
+    fn start_telling(&mut self, view: View) -> Result<Option<Reporting>> {
         if let Some(path) = &self.settings.metrics_file
-            && let Err(error) = metrics::write(path, &status)
+            && let Err(error) = metrics::write(path, &view)
         {
             self.log.warning(error);
         }
-        let Some(mut status) = status
+        let Some(mut report) = view
             .into_report()
             .filter(|it| reporter::is_news(self.settings, it))
         else {
             return Ok(None);
         };
-        status.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
+        report.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
         self.log.flush();
-        Ok(Some(Reporting::start(self.settings, status)))
+        Ok(Some(Reporting::start(self.settings, report)))
+    }
+
+    fn await_report(&mut self, reporting: Option<Reporting>) {
+        if let Some(reporting) = reporting {
+            reporting.finish(self.settings, self.log);
+        }
     }
 }
 

@@ -54,6 +54,11 @@ impl Reporting {
         Self { status, writer }
     }
 
+    /// Whether `finish` would return at once.
+    pub fn is_ready(&self) -> bool {
+        self.writer.as_ref().map_or(true, Worker::is_ready)
+    }
+
     pub fn finish(self, settings: &Settings, log: &mut Log) {
         let Self { status, writer } = self;
         let written =

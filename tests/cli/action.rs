@@ -177,9 +177,15 @@ fn under_nohup_a_hangup_does_not_stop_the_update() {
     let node = Node::new();
     node.publish("v1");
     node.action(BLOCK);
-    let tick = node
-        .start_blocked(&mut node.command_under(&["nohup"], &[]))
-        .signal(Signal::SIGHUP);
+    let mut tick =
+        node.start_blocked(&mut node.command_under(&["env", "--default-signal", "nohup"], &[]));
+    // An action that ends at once could outrun a caught signal, so the kernel is asked instead.
+    let status = procfs::process::Process::new(tick.pid())
+        .unwrap()
+        .status()
+        .unwrap();
+    assert_eq!((status.sigign & 1, status.sigcgt & 1), (1, 0));
+    let tick = tick.signal(Signal::SIGHUP);
     node.release();
     tick.wait().exits(0);
 }

@@ -223,7 +223,7 @@ fn a_failure_of_chef_or_the_hook_names_its_step_and_cause() {
         let ran = node
             .check()
             .exits(1)
-            .complains("status 1: mount.nfs: access denied by server");
+            .complains("status 1: mount[/data]: mount.nfs: access denied by server");
         assert_has(last_action_line(&ran), "running cinc-client failed: ");
         assert_has(last_action_line(&ran), "mount.nfs: access denied by server");
     }

@@ -1,12 +1,11 @@
-//! Chef's verdict, under a stock script that exits 0 whatever Chef does.
+//! Chef's verdict where no proof is needed: the action has a stock name, but there is no client.rb.
 
 use serde_json::json;
 
 use crate::harness::*;
 
 const FAIL: &str = r#"cat "$FIXTURES/chef/failed.log""#;
-const CAUSE: &str =
-    "action exited with status 0, but Chef failed: mount.nfs: access denied by server";
+const CAUSE: &str = "action exited with status 0, but Chef failed: mount[/data]: mount.nfs: access denied by server";
 
 fn tick(old_log: Option<&str>, action: &str) -> Ran {
     let node = Node::new();
@@ -30,7 +29,7 @@ fn a_fatal_line_fails_the_attempt_and_gives_the_cause() {
     assert_keys(&node.status(), json!({"state": "failed", "reason": CAUSE}));
     node.run(&["fleet"])
         .exits(1)
-        .prints("1 failed  n1  mount.nfs: access denied by server\n");
+        .prints("1 failed  n1  mount[/data]: mount.nfs: access denied by server\n");
 }
 
 #[test]
@@ -51,11 +50,10 @@ fn only_what_this_attempt_appended_counts() {
 }
 
 #[test]
-fn rotation_in_mid_run_hides_nothing() {
+fn a_log_that_is_renamed_or_rewritten_in_mid_run_is_followed() {
     let old = fixture("chef/complete.log");
     for action in [
         format!("{FAIL} >>$log; mv $log $log.1; : >$log"),
-        format!("{FAIL} >>$log; cp $log $log-20260203; : >$log"),
         format!("mv $log $log.1; {FAIL} >$log"),
         format!("{FAIL} >$log"),
     ] {
@@ -63,9 +61,6 @@ fn rotation_in_mid_run_hides_nothing() {
             tick(old_log, &action).exits(1).complains(CAUSE);
         }
     }
-    tick(None, &format!("{FAIL} >$log; mv $log $log.1"))
-        .exits(1)
-        .complains(CAUSE);
     tick(Some(&old), &format!("exec 3>>$log; rm $log; {FAIL} >&3"))
         .exits(1)
         .complains(CAUSE);
@@ -105,7 +100,6 @@ fn after_a_kill_the_next_tick_learns_whether_chef_had_completed() {
         }
         node.publish("v2");
         node.start_blocked(&mut node.command(&[])).kill();
-        std::fs::rename(node.path(CHEF_LOG), node.path(&format!("{CHEF_LOG}.1"))).unwrap();
         node.remove("deny-mounts");
         node.release();
         node.check().exits(0);

@@ -108,7 +108,7 @@ fn scenario(failed_before: bool, fails_now: bool) -> Node {
     node
 }
 
-fn tick_with_fault(node: &Node, fault: &str) -> Ran {
+pub fn tick_with_fault(node: &Node, fault: &str) -> Ran {
     run(node
         .command(&[])
         .env("PCLUSTER_FAILPOINT_TRACE", node.path("trace"))
@@ -116,7 +116,7 @@ fn tick_with_fault(node: &Node, fault: &str) -> Ran {
 }
 
 /// Every step of a run, as `2 rename state.json` for the second of that name.
-fn steps(node: &Node) -> Vec<String> {
+pub fn steps(node: &Node) -> Vec<String> {
     tick_with_fault(node, "");
     let names = node.lines("trace");
     let numbered = |(index, name): (usize, &String)| {

@@ -25,6 +25,7 @@ pub const CONFIG: &str = "etc/parallelcluster/pcluster-check-update.json";
 pub const MAPPING: &str = "etc/parallelcluster/shared_storages_data.yaml";
 pub const SLURM_NAME: &str = "etc/parallelcluster/slurm_plugin/slurm_nodename";
 pub const DNA: &str = "etc/chef/dna.json";
+pub const CLIENT_RB: &str = "etc/chef/client.rb";
 pub const LOG: &str = "var/log/parallelcluster/pcluster-check-update.log";
 pub const CHEF_LOG: &str = "var/log/chef-client.log";
 pub const RECORDS: &str = "var/lib/pcluster-check-update";
@@ -288,6 +289,10 @@ impl Running {
     pub fn signal(mut self, signal: Signal) -> Self {
         kill(Pid::from_raw(self.child().id() as i32), signal).unwrap();
         self
+    }
+
+    pub fn pid(&mut self) -> i32 {
+        self.child().id() as i32
     }
 
     pub fn kill(self) {

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use crate::config::paths::{self, Root};
 use crate::error::Error;
+use crate::policy::chef::UPDATE_RECIPE;
 use crate::sys::atomic;
 use crate::sys::process::describe_exit;
 
@@ -73,7 +74,7 @@ impl<'a> Runner<'a> {
         let mut chef = self.command("cinc-client");
         chef.arg("--local-mode")
             .arg("--config")
-            .arg(self.root.join(CHEF_DIRECTORY).join("client.rb"))
+            .arg(self.root.join(paths::CHEF_CONFIG))
             .args(["--log_level", "info", "--logfile"])
             .arg(self.root.join(paths::CHEF_LOG))
             .args([
@@ -84,10 +85,7 @@ impl<'a> Runner<'a> {
                 "--json-attributes",
             ])
             .arg(self.root.join(paths::NODE_DNA))
-            .args([
-                "--override-runlist",
-                "aws-parallelcluster-entrypoints::update",
-            ]);
+            .args(["--override-runlist", UPDATE_RECIPE]);
         run(&mut chef)
     }
 

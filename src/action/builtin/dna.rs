@@ -1,6 +1,5 @@
 //! Brings this node's dna.json up to the version being applied.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value};
@@ -19,7 +18,7 @@ use crate::sys::atomic::{Ownership, Writer};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Own {
-    template_file: PathBuf,
+    dna: Dna,
     ownership: Ownership,
 }
 
@@ -33,14 +32,9 @@ pub fn read_own(settings: &Settings) -> Result<Own, String> {
     let (dna, ownership) = node::dna::read(settings)
         .map_err(|error| broken(&format!("is unusable ({error})")))?
         .ok_or_else(|| broken("does not exist"))?;
-    let id = dna
-        .launch_template_id()
+    dna.launch_template_id()
         .ok_or_else(|| broken("has no usable cluster.launch_template_id"))?;
-    let template_file = settings.shared("dna").join(format!("{id}-dna.json"));
-    Ok(Own {
-        template_file,
-        ownership,
-    })
+    Ok(Own { dna, ownership })
 }
 
 /// Returns the merge of the template's file and `extra.json`, once both are ready.
@@ -62,7 +56,7 @@ pub fn wait_for_shared(
             return Err(format!("the trigger changed from {version} to {published}"));
         }
         let reason = match found {
-            SharedDna::Complete(merged) => return Ok(merged),
+            SharedDna::Complete(merged) => return Ok(merged.0),
             SharedDna::NotYet(reason) => reason,
         };
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
@@ -77,30 +71,17 @@ pub fn wait_for_shared(
 }
 
 fn look(settings: &Settings, own: &Own, version: &Version) -> Result<SharedDna, Error> {
-    let mut template = match dna::read(&own.template_file, settings.read_timeout)? {
-        SharedDna::Complete(object) => Dna(object),
+    let mut template = match dna::read_template(settings, &own.dna, version)? {
+        SharedDna::Complete(template) => template,
         not_yet => return Ok(not_yet),
     };
-    let found = template.config_version();
-    if found.as_ref() != Some(version) {
-        let found = found.as_ref().map_or("no version", Version::as_str);
-        let file = own.template_file.display();
-        return Ok(SharedDna::NotYet(format!(
-            "{file} is stale: it is for {found}, not {version}"
-        )));
-    }
-    Ok(
-        match dna::read(
-            &settings.shared("dna").join("extra.json"),
-            settings.read_timeout,
-        )? {
-            SharedDna::Complete(extra) => {
-                deep_merge(&mut template.0, extra);
-                SharedDna::Complete(template.0)
-            }
-            not_yet => not_yet,
-        },
-    )
+    Ok(match dna::read(settings, &dna::extra_path(settings))? {
+        SharedDna::Complete(extra) => {
+            deep_merge(&mut template.0, extra.0);
+            SharedDna::Complete(template)
+        }
+        not_yet => not_yet,
+    })
 }
 
 pub fn replace_own(
@@ -114,7 +95,7 @@ pub fn replace_own(
         text.push(b'\n');
         // The next update has to read this file.
         crate::sys::file::read_up_to(text.as_slice(), MAX_BYTES)?;
-        Writer::keeping(own.ownership).replace(&path.canonicalize()?, &text)
+        Writer::keeping(own.ownership).replace_through_links(&path, &text)
     };
     replace().map_err(Error::local("write", &path))
 }

@@ -11,28 +11,30 @@ use std::io::Write;
 
 use self::commands::Runner;
 use super::chef_log::ChefLog;
+use crate::base::text::{escape, shorten};
 use crate::base::version::Version;
-use crate::config::{Settings, paths};
+use crate::config::{Action, Settings};
 use crate::node::saved_files;
+use crate::policy::chef::Run;
+use crate::policy::node::outcome::{FailedStep, last_meaningful};
+use crate::policy::status::MAX_REASON_BYTES;
 
 const PREFIX: &str = "builtin: ";
 
-/// Returns the exit status. `variables` are passed on to Chef and the hook.
-pub fn run(settings: &Settings, version: &Version, variables: &[(&str, String)]) -> i32 {
-    match steps(settings, version, variables) {
-        Ok(()) => 0,
-        Err(failure) => {
-            say(failure);
-            1
-        }
-    }
+/// `variables` are passed on to Chef and the hook.
+pub fn run(
+    settings: &Settings,
+    version: &Version,
+    variables: &[(&str, String)],
+) -> Result<(), FailedStep> {
+    steps(settings, version, variables).inspect_err(|failure| say(&failure.cause))
 }
 
 fn steps(
     settings: &Settings,
     version: &Version,
     variables: &[(&str, String)],
-) -> Result<(), String> {
+) -> Result<(), FailedStep> {
     let own = step("reading this node's dna", dna::read_own(settings))?;
     let merged = step(
         "waiting for the dna files",
@@ -50,7 +52,10 @@ fn steps(
         "replacing this node's dna",
         dna::replace_own(settings, &own, &merged),
     )?;
-    step("running cinc-client", run_chef(settings, &runner))?;
+    step("running cinc-client", run_chef(settings, &runner)).map_err(|step| FailedStep {
+        is_chef: true,
+        ..step
+    })?;
     // Chef's log would say so too, but the log may be missing.
     step(
         "recording Chef's success",
@@ -62,29 +67,39 @@ fn steps(
 
 fn run_chef(settings: &Settings, runner: &Runner) -> Result<(), String> {
     say("running cinc-client");
-    let log = ChefLog::mark(settings.root.join(paths::CHEF_LOG));
-    match (runner.chef(), log.verdict().fatal) {
+    let mut log = ChefLog::at_end(settings);
+    let (result, log) = (runner.chef(), log.read());
+    // Another run, whose lock this one waited for, may have failed in the same log.
+    let own = log
+        .own_run()
+        .filter(|_| settings.runs_chef(&Action::Builtin));
+    match (
+        result,
+        own.map_or_else(|| log.verdict(), Run::verdict).fatal,
+    ) {
         (result, None) => result,
         (Ok(()), Some(cause)) => Err(cause),
         (Err(status), Some(cause)) => Err(format!("{status}: {cause}")),
     }
 }
 
-fn step<T>(name: &str, result: Result<T, impl Display>) -> Result<T, String> {
-    result.map_err(|cause| format!("{name} failed: {cause}"))
+fn step<T>(name: &str, result: Result<T, impl Display>) -> Result<T, FailedStep> {
+    result.map_err(|cause| FailedStep {
+        cause: shorten(&format!("{name} failed: {cause}"), MAX_REASON_BYTES),
+        is_chef: false,
+    })
 }
 
 fn say(message: impl Display) {
-    let message = crate::base::text::escape(&message.to_string()).into_owned();
+    let message = escape(&message.to_string()).into_owned();
     let _ = writeln!(std::io::stdout(), "{PREFIX}{message}");
 }
 
-/// The last line names the step and a program's status; what the program said is in the line before.
-pub fn cause(last_lines: &[String]) -> Option<String> {
-    match last_lines {
-        [.., said, last] if last.starts_with(PREFIX) && !said.starts_with(PREFIX) => {
-            Some(format!("{last}: {}", said.trim()))
-        }
-        _ => None,
+/// The step knows only its program's exit status, so this adds that program's last words.
+pub fn with_last_words(mut step: FailedStep, last_output: &[String]) -> FailedStep {
+    let printed = last_output.rsplit(|line| line.starts_with(PREFIX)).nth(1);
+    if let Some(said) = printed.and_then(|lines| last_meaningful(lines.iter())) {
+        step.cause = format!("{}: {said}", step.cause);
     }
+    step
 }

@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{Finding, Grade, failed, ok, warning};
 use crate::base::time::spoken;
 use crate::config::{Action, Settings, paths};
-use crate::node::records;
+use crate::node::{lock, records};
 use crate::policy::dna::Dna;
 use crate::shared::inspect::{self, Entry};
 use crate::shared::trigger;
@@ -69,7 +69,7 @@ fn mount(settings: &Settings, dna: &Dna) -> Finding {
     let directory = file::directory_of(&settings.trigger_file);
     let shown = directory.display();
     let remedy = "mount it from the head node or EFS; before ParallelCluster 3.16, login nodes do not mount it from EFS";
-    match inspect::mount(directory, settings.read_timeout) {
+    match inspect::mount(directory, settings.limit(directory)) {
         Err(error) => failed(format_args!("{shown}: {error}"), remedy),
         Ok(Some(mount))
             if mount.exact || NETWORK_FILESYSTEMS.contains(&mount.filesystem.as_str()) =>
@@ -103,7 +103,7 @@ pub fn action(settings: &Settings, dna: &Dna) -> Findings {
     };
     let shown = program.display();
     // A custom action may live on shared storage.
-    let chain = inspect::chain(&program, &settings.root.0, settings.read_timeout);
+    let chain = inspect::chain(&program, &settings.root.0, settings.limit(&program));
     let finding = match chain
         .as_ref()
         .map(|chain| chain.first().filter(|entry| entry.path == program))
@@ -164,7 +164,7 @@ fn in_path(program: PathBuf) -> PathBuf {
 }
 
 fn permissions(settings: &Settings, path: &Path) -> Finding {
-    match inspect::chain(path, &settings.root.0, settings.read_timeout) {
+    match inspect::chain(path, &settings.root.0, settings.limit(path)) {
         Ok(chain) => judge_chain(settings, path, &chain),
         Err(error) => failed(
             format_args!("{}: {error}", path.display()),
@@ -205,14 +205,23 @@ fn judge_chain(settings: &Settings, path: &Path, chain: &[Entry]) -> Finding {
 
 pub fn local_state(settings: &Settings) -> Findings {
     let directory = settings.root.join(paths::RECORDS);
-    let (facts, damage) = records::load_facts(settings);
+    let (facts, damage) = records::load_facts(settings)
+        .unwrap_or_else(|error| (Default::default(), vec![error.to_string()]));
+    let lock = settings.root.join(paths::LOCK);
+    let lock = match lock::holder(&lock).filter(|it| it.is_stopped) {
+        Some(holder) => failed(
+            format_args!("{} is held, and {holder}", lock.display()),
+            "continue that process, or kill it",
+        ),
+        None => writable(&lock, false),
+    };
     let mut findings = vec![
         (
             "checkpoint",
             writable(file::directory_of(&settings.checkpoint_file), true),
         ),
         ("local-state", writable(&directory, true)),
-        ("lock", writable(&settings.root.join(paths::LOCK), false)),
+        ("lock", lock),
     ];
     let remedy =
         "the next attempt replaces a damaged state.json, and `resume` removes a damaged pause.json";

@@ -96,11 +96,25 @@ impl Reading {
         if status.node != *node {
             return Self::unreadable(&format!("it is the report of {}", status.node));
         }
+        // Release 0.1 wrote no `cause`, and its reasons have a fixed form.
+        let reason = status.reason.as_deref();
+        if !status
+            .cause
+            .as_ref()
+            .zip(reason)
+            .is_some_and(|(cause, reason)| reason.ends_with(cause))
+        {
+            status.cause = reason
+                .filter(|_| status.state != State::UpToDate && status.pause.is_none())
+                .map(cause_in_release_0_1);
+        }
         let pause = status.pause.iter_mut();
         let pause_texts = pause.flat_map(|pause| pause.reason.iter_mut().chain([&mut pause.by]));
         for text in pause_texts
             .chain(&mut status.reason)
             .chain(&mut status.node_type)
+            .chain(&mut status.cause)
+            .chain(&mut status.activity)
         {
             *text = shorten(text, MAX_REASON_BYTES);
         }
@@ -131,6 +145,7 @@ pub fn judge(
             Some(reason) => Verdict {
                 reason: Some(reason.to_owned()),
                 has_target: false,
+                cause: None,
                 ..status.clone().with_state(Standing::Silent)
             },
         },
@@ -225,7 +240,11 @@ impl Fleet {
     }
 
     fn cause(&self, node: &Verdict) -> String {
-        let reason = node.reason.as_deref().unwrap_or_default();
+        let reason = node
+            .cause
+            .as_ref()
+            .or(node.reason.as_ref())
+            .map_or("", String::as_str);
         match (node.state, &node.target_version) {
             (Standing::Reported(State::Applying), Some(version))
                 if node.target_version != self.trigger.version =>
@@ -233,21 +252,21 @@ impl Fleet {
                 format!("still applying {version}")
             }
             (Standing::Reported(State::Applying), _) if !reason.is_empty() => {
-                format!("retrying after: {}", without_exit_status(reason))
+                format!("retrying after: {reason}")
             }
             (Standing::Reported(State::Paused), _) if node.has_target => {
                 format!("has this version; {reason}")
             }
-            _ => without_exit_status(reason).to_owned(),
+            _ => reason.to_owned(),
         }
     }
 }
 
-/// The action's own words say more than the status that precedes them.
-fn without_exit_status(reason: &str) -> &str {
+fn cause_in_release_0_1(reason: &str) -> String {
     let rest = reason.strip_prefix("action exited with status ");
     rest.and_then(|rest| rest.split_once(": "))
         .map_or(reason, |(_, cause)| cause)
+        .to_owned()
 }
 
 #[cfg(test)]

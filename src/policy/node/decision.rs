@@ -5,7 +5,8 @@ use std::fmt;
 use super::hold::Hold;
 use super::record::{Attempt, Phase, Record};
 use crate::base::time::Timestamp;
-use crate::base::version::{Checkpoint, Version};
+use crate::base::version::{Checkpoint, Trigger, Version};
+use crate::policy::mounts::ledger::Ledger;
 use crate::policy::pause::Pause;
 
 /// All that a node knows about itself.
@@ -22,6 +23,8 @@ pub struct Facts {
 pub enum Decision<'a> {
     NothingPublished,
     UpToDate(&'a Version),
+    /// Chef has applied the version, but skipped a mount. Running it again would change nothing.
+    MountsMissing(&'a Version),
     Held(Hold<'a>),
     RetryNotDue(&'a Attempt, Timestamp),
     Run(&'a Version, Why),
@@ -51,18 +54,21 @@ pub fn decide<'a>(
         return Decision::Run(target, Why::Forced);
     }
     if facts.finished_version() == Some(target) {
-        return Decision::UpToDate(target);
+        return match facts.missing_mounts() {
+            Some(_) => Decision::MountsMissing(target),
+            None => Decision::UpToDate(target),
+        };
     }
-    if facts.checkpoint.version() == Some(target) {
-        return Decision::Run(target, Why::Unfinished);
+    let attempt = facts.attempt_at(target);
+    if let Some((attempt, due)) = attempt.and_then(|it| Some((it, it.held_until(now)?))) {
+        return Decision::RetryNotDue(attempt, due);
     }
-    match facts.attempt_at(target) {
-        None => Decision::Run(target, Why::Differs),
-        Some(attempt) => match attempt.held_until(now) {
-            Some(due) => Decision::RetryNotDue(attempt, due),
-            None => Decision::Run(target, Why::Retry),
-        },
-    }
+    let why = match attempt {
+        _ if facts.checkpoint.version() == Some(target) => Why::Unfinished,
+        Some(_) => Why::Retry,
+        None => Why::Differs,
+    };
+    Decision::Run(target, why)
 }
 
 impl Facts {
@@ -85,10 +91,36 @@ impl Facts {
         (self.finished_version()).or(self.record.applied_version.as_ref())
     }
 
-    /// The unsuccessful attempt at `version`, unless something has succeeded since.
+    /// The latest attempt, unless it or anything since has succeeded.
+    pub fn open_attempt(&self) -> Option<&Attempt> {
+        self.record
+            .attempt
+            .as_ref()
+            .filter(|_| self.finished_version().is_none())
+    }
+
     pub fn attempt_at(&self, version: &Version) -> Option<&Attempt> {
-        let attempt = self.record.attempt.as_ref()?;
-        (attempt.version == *version && self.finished_version().is_none()).then_some(attempt)
+        self.open_attempt().filter(|it| it.version == *version)
+    }
+
+    /// `None` if the stock script has finished a version since the ledger was written.
+    pub fn ledger(&self) -> Option<&Ledger> {
+        let is_ours = |version| {
+            self.record.attempt.is_none() && self.record.applied_version.as_ref() == Some(version)
+        };
+        self.finished_version()
+            .is_none_or(is_ours)
+            .then_some(&self.record.mounts)
+    }
+
+    pub fn missing_mounts(&self) -> Option<String> {
+        self.ledger()?.missing()
+    }
+
+    /// A node that has run an attempt has seen a trigger, so a missing one has not just been left unwritten.
+    pub fn has_lost(&self, trigger: &Trigger) -> bool {
+        trigger.modified_at.is_none()
+            && (self.record.attempt.is_some() || self.applied_version().is_some())
     }
 }
 
@@ -113,6 +145,10 @@ impl fmt::Display for Decision<'_> {
                     "do nothing, because the node is up to date with {version}"
                 )
             }
+            Self::MountsMissing(version) => write!(
+                f,
+                "do nothing, because Chef has applied {version}, though a mount is missing"
+            ),
             Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
             Self::RetryNotDue(attempt, due) => write!(
                 f,

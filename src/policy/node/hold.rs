@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::policy::pause::Pause;
-use crate::policy::status::State;
+use crate::policy::status::{HeldBy, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold<'a> {
@@ -11,6 +11,12 @@ pub enum Hold<'a> {
 }
 
 impl Hold<'_> {
+    pub fn held_by(self) -> HeldBy {
+        match self {
+            Self::Pause(_) => HeldBy::Pause,
+        }
+    }
+
     pub fn state(self) -> State {
         match self {
             Self::Pause(_) => State::Paused,

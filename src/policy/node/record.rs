@@ -16,6 +16,8 @@ use crate::base::process::ProcessIdentity;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
 use crate::policy::chef::LogMark;
+use crate::policy::mounts::ledger::Ledger;
+use crate::policy::status::FailureKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -26,6 +28,14 @@ pub struct Record {
     pub attempt: Option<Attempt>,
     /// The leader of an action's process group that may still be alive.
     pub action_group: Option<ProcessIdentity>,
+    /// That action's other processes, once some have been seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub action_processes: Vec<ProcessIdentity>,
+    /// Whether the latest attempt needs proof from Chef and the mount table.
+    #[serde(default)]
+    pub action_runs_chef: bool,
+    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
+    pub mounts: Ledger,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +70,21 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub at: Timestamp,
+    /// `None` in a record from release 0.1.
+    pub kind: Option<FailureKind>,
+    /// How the action ended, and then the cause.
     pub reason: String,
+    /// The part of `reason` that tells this fault from others.
+    pub cause: Option<String>,
     pub last_output: Vec<String>,
+}
+
+/// What a running action is doing, for `status`.
+#[derive(Serialize, Deserialize)]
+pub struct Activity {
+    pub format: Format,
+    pub action: ProcessIdentity,
+    pub text: Option<String>,
 }
 
 impl Record {
@@ -70,6 +93,11 @@ impl Record {
             applied_version: Some(version),
             ..Self::default()
         }
+    }
+
+    pub fn forget_action(&mut self) {
+        self.action_group = None;
+        self.action_processes.clear();
     }
 
     pub fn running(&self) -> Option<(&Attempt, &Run)> {
@@ -107,16 +135,18 @@ impl Attempt {
         self.phase = Phase::Failed;
     }
 
+    /// It counts toward the backoff, or an action that reboots the node would do so every minute.
     pub fn interrupt(&mut self, failure: Failure) {
-        self.last_failure = Some(failure);
+        self.fail(failure);
         self.phase = Phase::Interrupted;
     }
 
     pub fn retry_at(&self) -> Option<Timestamp> {
         let ended_at = self.last_failure.as_ref()?.at;
         match self.phase {
-            Phase::Failed => Some(ended_at.plus(Duration::from_secs(self.retry_gap_seconds))),
-            Phase::Interrupted => Some(ended_at),
+            Phase::Failed | Phase::Interrupted => {
+                Some(ended_at.plus(Duration::from_secs(self.retry_gap_seconds)))
+            }
             Phase::Running(_) => None,
         }
     }

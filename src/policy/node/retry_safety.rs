@@ -1,10 +1,10 @@
-//! Which copy of the storage mapping an attempt must start from.
+//! Which copy of a `restore_before_retry` file an attempt must start from.
 //!
-//! The cookbook mounts the difference between its mapping file and the new mapping, and overwrites
-//! the file first. Left alone, a retry would find no difference, mount nothing and succeed.
+//! It is for an action that overwrites a file and then acts on the difference. Left alone, a retry
+//! would find no difference, do nothing and succeed.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,17 @@ impl<C: Clone + PartialEq> SavedFiles<C> {
         stored
             .filter(|_| facts.finished_version().is_none())
             .unwrap_or_else(afresh)
+    }
+
+    /// The copies of one file, the older first, with the version that each is known to describe.
+    pub fn copies_of(mut self, path: &Path) -> impl Iterator<Item = (Option<Version>, C)> + use<C> {
+        let base = self
+            .base
+            .remove(path)
+            .flatten()
+            .map(|it| (self.base_version, it));
+        base.into_iter()
+            .chain(self.dirty.remove(path).flatten().map(|it| (None, it)))
     }
 
     /// Takes note of the `current` files, and returns those to restore before trying `target`.

@@ -12,7 +12,10 @@ use crate::base::node_name::NodeName;
 use crate::base::text::shorten;
 use crate::base::time::Timestamp;
 use crate::base::version::Trigger;
-use crate::policy::status::{MAX_REASON_BYTES, Report, State, Status};
+use crate::policy::status::{FailureKind, MAX_REASON_BYTES, Report, State, Status};
+
+pub const TRIGGER_IS_GONE: &str =
+    "the trigger file is gone, so the shared directory is probably not mounted";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,55 +40,75 @@ impl View {
     ) -> Self {
         let target = trigger.and_then(|trigger| trigger.version.as_ref());
         let running = facts.record.running().filter(|_| supervised);
-        let attempt = match (trigger, target) {
-            (None, _) => facts.record.attempt.as_ref(),
-            (_, target) => target.and_then(|target| facts.attempt_at(target)),
-        };
-        let has_target = trigger.is_some()
+        // Emptying the trigger mends no failure.
+        let attempt = target.map_or(facts.open_attempt(), |target| facts.attempt_at(target));
+        let decision = decide(target, facts, false, now);
+        let missing = facts
+            .missing_mounts()
+            .filter(|_| target.is_none() || target == facts.finished_version());
+        let is_blind = trigger.is_none_or(|trigger| facts.has_lost(trigger));
+        let has_target = !is_blind
             && running.is_none()
+            && attempt.is_none()
+            && missing.is_none()
             && (target.is_none() || target == facts.finished_version());
-        let pause = facts.pause_at(now);
-        let state = match decide(target, facts, false, now) {
-            _ if trigger.is_none() => OwnState::Unknown,
-            _ if running.is_some() => OwnState::Known(State::Applying),
-            Decision::Held(hold) => OwnState::Known(hold.state()),
-            _ if has_target => OwnState::Known(State::UpToDate),
-            _ if attempt.is_some() => OwnState::Known(State::Failed),
-            _ => OwnState::Known(State::Pending),
+        let hold = match decision {
+            Decision::Held(hold) if running.is_none() => Some(hold),
+            _ => None,
         };
-        let reason = match attempt {
-            _ if state == OwnState::Known(State::Paused) => {
-                pause.map(|it| Hold::Pause(it).to_string())
-            }
-            Some(attempt) if matches!(attempt.phase, Phase::Running(_)) && !supervised => {
-                Some(Ending::NeverFinished.to_string())
-            }
-            _ => attempt.and_then(|it| Some(it.last_failure.as_ref()?.reason.clone())),
+        let state = match hold {
+            _ if is_blind => OwnState::Unknown,
+            Some(hold) => OwnState::Known(hold.state()),
+            None if running.is_some() => OwnState::Known(State::Applying),
+            None if has_target => OwnState::Known(State::UpToDate),
+            None if attempt.is_some() || missing.is_some() => OwnState::Known(State::Failed),
+            None => OwnState::Known(State::Pending),
         };
-        Self {
+        let will_retry = target.is_some() && !matches!(decision, Decision::Held(_));
+        let mut view = Self {
             target_version: target.cloned(),
             applied_version: facts.applied_version().cloned(),
             attempts: attempt.map_or(0, |attempt| attempt.number),
-            reason,
             updated_at: Some(now),
             trigger_modified_at: trigger.and_then(|trigger| trigger.modified_at),
             has_target,
             applying_version: running.map(|(attempt, _)| attempt.version.clone()),
             deadline: running.map(|(_, run)| run.deadline),
-            next_retry_at: attempt
-                .filter(|_| pause.is_none())
-                .and_then(|it| it.retry_at()),
-            pause: pause.cloned(),
+            next_retry_at: attempt.filter(|_| will_retry).and_then(|it| it.retry_at()),
+            pause: facts.pause_at(now).cloned(),
+            held_by: hold.map(Hold::held_by),
             ..Self::bare(node, state)
+        };
+        match attempt.map(|it| (&it.phase, &it.last_failure)) {
+            _ if is_blind && trigger.is_some() => view.explain(None, TRIGGER_IS_GONE),
+            _ if hold.is_some() => hold.into_iter().for_each(|it| view.explain(None, it)),
+            Some((Phase::Running(_), _)) if !supervised => {
+                view.explain(Some(FailureKind::Interrupted), Ending::NeverFinished)
+            }
+            Some((_, Some(failure))) => {
+                view.explain(failure.kind.clone(), &failure.reason);
+                view.cause.clone_from(&failure.cause);
+            }
+            _ => missing
+                .into_iter()
+                .for_each(|it| view.explain(Some(FailureKind::Mounts), it)),
         }
+        view
+    }
+
+    fn explain(&mut self, kind: Option<FailureKind>, reason: impl fmt::Display) {
+        self.reason = Some(shorten(&reason.to_string(), MAX_REASON_BYTES));
+        self.cause = self.reason.clone().filter(|_| kind.is_some());
+        self.failure_kind = kind;
     }
 
     /// The same node, stopped by a fault that its records do not hold.
-    pub fn stopped_by(mut self, fault: &impl fmt::Display) -> Self {
+    pub fn stopped_by(mut self, kind: Option<FailureKind>, fault: &impl fmt::Display) -> Self {
         if self.state != OwnState::Unknown {
             self.state = OwnState::Known(State::Failed);
         }
-        self.reason = Some(shorten(&fault.to_string(), MAX_REASON_BYTES));
+        self.explain(kind, fault);
+        self.held_by = None;
         self.has_target = false;
         // The report does not change while the fault lasts. A retry time in it would pass, and the
         // head node would then call this node silent.

@@ -203,3 +203,74 @@ fn nothing_starts_while_a_survivor_cannot_be_killed() {
     node.check().exits(0);
     assert_eq!(node.runs(), ["v1"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_to_restore_on_a_hung_mount_exits_4() {
+    let node = Node::new();
+    node.publish("v1");
+    node.configure(json!({"restore_before_retry": [node.path("hung/file")]}));
+    let _hung = HungMount::over(&node, "hung");
+    for _ in 0..2 {
+        within_limit(&node, &[])
+            .exits(4)
+            .complains("hung/file: timed out");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn stuck_readers_do_not_pile_up_and_do_not_outlast_a_fresh_mount() {
+    let node = Node::with_applied("v1");
+    let _hung = HungMount::over(&node, SHARED);
+    for _ in 0..8 {
+        within_limit(&node, &[])
+            .exits(3)
+            .complains("timed out after 500ms");
+    }
+    let is_ours = |it: &procfs::process::Process| {
+        it.cmdline()
+            .is_ok_and(|words| words.contains(&node.text_path("")))
+    };
+    assert_eq!(
+        procfs::process::all_processes()
+            .unwrap()
+            .flatten()
+            .filter(is_ours)
+            .count(),
+        3
+    );
+    nix::mount::umount2(&node.path(SHARED), nix::mount::MntFlags::MNT_DETACH).unwrap();
+    node.check().exits(0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pause_that_is_given_while_a_tick_reads_holds_the_action() {
+    let node = Node::with_applied("v1");
+    node.publish("v2");
+    // A lease makes the reader's `open` wait until it is given up.
+    let script = "import fcntl, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO]); f = open(sys.argv[1]); \
+                  fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK); print(flush=True); signal.sigwait([signal.SIGIO]); print(flush=True); signal.pause()";
+    let mut lease = Running::start(
+        std::process::Command::new("python3")
+            .args(["-c", script])
+            .arg(node.path(TRIGGER))
+            .stdout(std::process::Stdio::piped()),
+    );
+    let mut steps = lease.child().stdout.take().unwrap();
+    steps.read_exact(&mut [0]).unwrap();
+    let tick = Running::start(&mut node.command(&[]));
+    steps.read_exact(&mut [0]).unwrap();
+    node.run(&["pause"]).exits(0);
+    drop(lease);
+    tick.wait().exits(0).prints("because updates are paused");
+    assert_eq!(
+        (node.runs().len(), node.read(CHECKPOINT).as_str()),
+        (0, "v1\n")
+    );
+    assert_keys(
+        &node.json(REPORT),
+        json!({"state": "paused", "held_by": "pause", "attempts": 0}),
+    );
+}

@@ -1,8 +1,11 @@
 //! Tests that need root or another program. `cargo test -- --ignored` runs them, and each fails if
 //! what it needs is missing.
 
+mod cookbook;
 mod disks;
+mod histories;
 mod hung_mount;
+mod mounts;
 mod oracles;
 mod system_calls;
 mod users;

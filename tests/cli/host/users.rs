@@ -77,3 +77,19 @@ fn the_action_gets_normal_priority() {
         .prints("[action] 0\n")
         .prints("SCHED_OTHER");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_lack_of_processes_is_not_blamed_on_shared_storage() {
+    let node = Node::with_applied("v1");
+    as_nobody(&node, &["--dry-run"]).exits(0);
+    let mut limited = Command::new("prlimit");
+    limited
+        .arg("--nproc=1")
+        .arg(node.path("program"))
+        .args(["--dry-run", "--root"])
+        .arg(node.path(""));
+    run(limited.uid(65534))
+        .exits(4)
+        .complains("this node has run out of processes");
+}

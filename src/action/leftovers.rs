@@ -1,0 +1,156 @@
+//! Ends all that descends from an unsuccessful action.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use crate::base::process::{ProcessIdentity, Sighting};
+use crate::config::Settings;
+use crate::error::{Error, Result, explain};
+use crate::policy::node::leftovers::{serves_a_mount, to_end};
+use crate::policy::node::record::Record;
+use crate::sys::{process, worker};
+
+/// What has not died this long after SIGKILL is stuck in the kernel.
+const KILL_WAIT: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+struct Look {
+    living: Vec<Sighting>,
+    /// Groups with no other process in them. A signal to a group also reaches one that is being forked.
+    groups: BTreeSet<i32>,
+    may_have_missed_one: bool,
+}
+
+/// Asks the processes of the record's action to stop, kills them after the grace, and then takes
+/// them out of the record. `pass_time` is called only if there are any, and waits at most the time
+/// that it is given.
+pub fn end(
+    settings: &Settings,
+    record: &mut Record,
+    mut pass_time: impl FnMut(Duration),
+) -> Result<()> {
+    let Some(leader) = record.action_group.clone() else {
+        return Ok(());
+    };
+    // Chef ignores SIGTERM while it converges. A stopped process handles either only once it runs.
+    let polite = [
+        Some(Signal::SIGTERM),
+        record.action_runs_chef.then_some(Signal::SIGINT),
+        Some(Signal::SIGCONT),
+    ];
+    let kill_at = Instant::now() + settings.kill_grace;
+    let mut give_up_at = None;
+    for round in 0.. {
+        let look = look(settings, &leader, record).map_err(|error| {
+            Error::Survivor(format!(
+                "cannot look for what is left of an earlier action: {}",
+                explain(&error)
+            ))
+        })?;
+        if look.living.is_empty() && !look.may_have_missed_one {
+            break;
+        }
+        let now = Instant::now();
+        if give_up_at.is_some_and(|time| now >= time) {
+            return Err(Error::Survivor(look.complaint(&leader)));
+        } else if round == 0 {
+            polite
+                .into_iter()
+                .flatten()
+                .for_each(|signal| look.send(signal));
+        } else if now >= kill_at {
+            give_up_at.get_or_insert(now + KILL_WAIT);
+            look.send(Signal::SIGKILL);
+        }
+        pass_time(LOOK_EVERY);
+    }
+    record.forget_action();
+    Ok(())
+}
+
+fn look(settings: &Settings, leader: &ProcessIdentity, record: &mut Record) -> io::Result<Look> {
+    if !process::of_this_boot(leader)? {
+        return Ok(Look::default());
+    }
+    let (all, is_complete) = process::sight_all(leader)?;
+    let is_spared = |it: &Sighting| {
+        let pid = it.identity.pid;
+        let mut limit = settings.limit(format!("/proc/{pid}").as_ref());
+        limit.each = limit.each.min(Duration::from_secs(1));
+        serves_a_mount(std::slice::from_ref(&it.name))
+            || worker::run(limit, || process::command_line(pid)).is_ok_and(|it| serves_a_mount(&it))
+    };
+    let is_ours = |it: &Sighting| {
+        it.identity.pid.cast_unsigned() == std::process::id()
+            || it.name.as_bytes() == worker::NAME.to_bytes()
+    };
+    let doomed = to_end(
+        leader,
+        record.action_runs_chef,
+        &record.action_processes,
+        &all,
+        is_spared,
+    );
+    let living: Vec<_> = doomed
+        .into_iter()
+        .filter(|it| !is_ours(it))
+        .cloned()
+        .collect();
+    let ids: BTreeSet<_> = living.iter().map(|it| it.identity.pid).collect();
+    let mut groups: BTreeSet<_> = living
+        .iter()
+        .map(|it| it.group)
+        .chain([leader.pid])
+        .filter(|group| *group > 1)
+        .collect();
+    for other in all.iter().filter(|it| !ids.contains(&it.identity.pid)) {
+        groups.remove(&other.group);
+    }
+    // One of each session is remembered, or an orphan that appears there would pass for a daemon.
+    record.action_processes.retain(|old| {
+        !ids.contains(&old.pid)
+            && old.session != leader.session
+            && !living.iter().any(|it| it.identity.session == old.session)
+    });
+    record
+        .action_processes
+        .extend(living.iter().map(|it| it.identity.clone()));
+    Ok(Look {
+        living,
+        groups,
+        may_have_missed_one: !is_complete,
+    })
+}
+
+impl Look {
+    fn send(&self, signal: Signal) {
+        for group in &self.groups {
+            let _ = killpg(Pid::from_raw(*group), signal);
+        }
+        for process in self
+            .living
+            .iter()
+            .filter(|it| !self.groups.contains(&it.group))
+        {
+            let _ = kill(Pid::from_raw(process.identity.pid), signal);
+        }
+    }
+
+    fn complaint(&self, leader: &ProcessIdentity) -> String {
+        match self.living.first() {
+            Some(it) => format!(
+                "process {} ({}) of an earlier action cannot be killed",
+                it.identity.pid, it.name
+            ),
+            None => format!(
+                "processes come and go too fast to prove that none is left of process group {}",
+                leader.pid
+            ),
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! What Chef's log says of an attempt: which run was its own, how that ended, and what it is doing.
+
+mod cause;
+mod line;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use self::cause::Message;
+use self::line::{Line, Section};
+use crate::base::text::shorten;
+
+pub const UPDATE_RECIPE: &str = "aws-parallelcluster-entrypoints::update";
+const MAX_NAME_BYTES: usize = 200;
+const MAX_MOUNTS: usize = 1000;
+
+/// Where Chef's log ended when an attempt began.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogMark {
+    pub inode: Option<u64>,
+    pub length: u64,
+    /// The bytes before `length`, which tell a log that grew from one that was cut and rewritten.
+    pub ending: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// Chef converged, whatever failed afterwards.
+    pub completed: bool,
+    /// The cause, if Chef logged a fatal error.
+    pub fatal: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct LogReader {
+    section: Section,
+    /// All the lines, whichever run wrote them.
+    whole: Run,
+    /// The lines since the latest run began, until its run list shows it to be another's.
+    latest: Option<Run>,
+    earlier: Option<Run>,
+    /// What was logged by a Chef that has not begun its run.
+    starting: Run,
+    pub waits_for_lock: bool,
+}
+
+impl LogReader {
+    pub fn read_line(&mut self, text: &str) {
+        let line = self.section.read(text);
+        if let Line::Note(note) = line {
+            self.find_boundary(note);
+        }
+        self.whole.read(line);
+        self.latest
+            .as_mut()
+            .unwrap_or(&mut self.starting)
+            .read(line);
+    }
+
+    fn find_boundary(&mut self, note: &str) {
+        let another_chef_starts = note.starts_with("Started ") && note.contains(" Zero at ");
+        let run_list = note
+            .strip_prefix("Run List is ")
+            .or(note.strip_prefix("Overridden Run List: "));
+        if note.starts_with("*** ") && note.ends_with(" ***") && note.contains(" Client ") {
+            self.earlier = self.latest.replace(Run::default()).or(self.earlier.take());
+            self.waits_for_lock = false;
+        } else if run_list.is_some_and(|list| !list.contains(&format!("[{UPDATE_RECIPE}]"))) {
+            self.latest = None;
+            self.starting.is_foreign = true;
+        } else if another_chef_starts {
+            self.earlier = self
+                .latest
+                .take_if(|run| run.completed)
+                .or(self.earlier.take());
+            self.starting = Run::default();
+        } else if note.contains("is running, will wait for it") {
+            self.waits_for_lock = true;
+            self.starting.is_foreign = true;
+        }
+    }
+
+    /// The last run that began in these lines, and whose run list, if logged, is the update recipe.
+    pub fn own_run(&self) -> Option<&Run> {
+        self.latest.as_ref().or(self.earlier.as_ref())
+    }
+
+    /// Why Chef gave up before it began a run.
+    pub fn fatal_at_start(&self) -> Option<String> {
+        self.starting
+            .verdict()
+            .fatal
+            .filter(|_| !self.starting.is_foreign)
+    }
+
+    /// The verdict of all the lines together, for an attempt that needs no proof.
+    pub fn verdict(&self) -> Verdict {
+        self.whole.verdict()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Run {
+    completed: bool,
+    failed: bool,
+    is_foreign: bool,
+    first_fatal: Option<Message>,
+    /// A forked run logs its cause as an error, and its parent only that the child failed.
+    last_error: Option<Message>,
+    open: Open,
+    explanation: Option<String>,
+    /// `running mount[/data]`, or `retrying mount[/data]`.
+    pub activity: Option<String>,
+    /// The directories at which Chef has got as far as mounting, and so past unmounting.
+    pub reached_mounts: BTreeSet<String>,
+}
+
+/// What the next lines of text belong to.
+#[derive(Clone, Copy, Default)]
+enum Open {
+    #[default]
+    Nothing,
+    Fatal,
+    Error,
+    Explanation,
+}
+
+impl Run {
+    fn read(&mut self, line: Line) {
+        match (line, self.open) {
+            (Line::Fatal(text), _) => {
+                self.failed = true;
+                self.open = Open::Nothing;
+                if self.first_fatal.is_none() {
+                    (self.first_fatal, self.open) = (Message::begin(text), Open::Fatal);
+                }
+            }
+            (Line::Error(text), _) => {
+                self.open = Open::Nothing;
+                let keeps_resource = self
+                    .last_error
+                    .as_ref()
+                    .is_some_and(Message::names_a_resource);
+                if let Some(message) =
+                    Message::begin(text).filter(|it| it.names_a_resource() || !keeps_resource)
+                {
+                    (self.last_error, self.open) = (Some(message), Open::Error);
+                }
+            }
+            (Line::Note(note), _) => self.read_note(note),
+            (Line::Text("Missing Cookbooks:" | "Server Response:"), _) => {
+                self.open = Open::Explanation
+            }
+            (Line::Text(text), Open::Explanation) if text.contains(char::is_alphanumeric) => {
+                let explanation = self.explanation.get_or_insert_default();
+                *explanation = shorten(format!("{explanation} {text}").trim(), MAX_NAME_BYTES);
+                if !text.ends_with(':') {
+                    self.open = Open::Nothing;
+                }
+            }
+            (_, Open::Fatal) => self
+                .first_fatal
+                .iter_mut()
+                .for_each(|it| it.continue_with(line)),
+            (_, Open::Error) => self
+                .last_error
+                .iter_mut()
+                .for_each(|it| it.continue_with(line)),
+            _ => {}
+        }
+    }
+
+    fn read_note(&mut self, note: &str) {
+        self.open = Open::Nothing;
+        let resource = |verb: &str, after: &str| {
+            let rest = note.strip_prefix(verb)?;
+            Some(shorten(&rest[..=rest.rfind(after)?], MAX_NAME_BYTES))
+        };
+        if let Some(resource) = resource("Processing ", "] action ") {
+            let directory = resource
+                .strip_prefix("mount[")
+                .and_then(|it| it.strip_suffix(']'));
+            if self.reached_mounts.len() < MAX_MOUNTS {
+                self.reached_mounts.extend(directory.map(str::to_owned));
+            }
+            self.activity = Some(format!("running {resource}"));
+        } else if let Some(resource) = resource("Retrying execution of ", "], ") {
+            self.activity = Some(format!("retrying {resource}"));
+        } else if is_run_complete(note) {
+            // A second run after a fatal one finds no difference to mount, so it proves nothing.
+            self.completed |= !self.failed;
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let cause = || match self.first_fatal.as_ref().or(self.last_error.as_ref()) {
+            Some(message) if !message.is_http_status() => message.cause(),
+            message => (self.explanation.clone().or(message.map(Message::cause)))
+                .unwrap_or_else(|| "Chef logged a fatal error".to_owned()),
+        };
+        Verdict {
+            completed: self.completed,
+            fatal: self.failed.then(cause),
+        }
+    }
+}
+
+/// The product's name comes first: `Cinc Client`, `Chef Infra Client`.
+fn is_run_complete(message: &str) -> bool {
+    let is_name = |text: &str| text.chars().all(|c| c.is_alphabetic() || c == ' ');
+    (message.split_once("Run complete")).is_some_and(|(product, _)| is_name(product))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(log: &str) -> (bool, Option<String>) {
+        let mut reader = LogReader::default();
+        let log = log.replace("@ ", "[2026-01-28T17:50:42+00:00] ");
+        log.lines().for_each(|line| reader.read_line(line));
+        let verdict = reader.verdict();
+        (verdict.completed, verdict.fatal)
+    }
+
+    fn failed(cause: &str) -> (bool, Option<String>) {
+        (false, Some(cause.to_owned()))
+    }
+
+    #[test]
+    fn a_failed_command_gives_its_stderr_or_else_its_last_stdout() {
+        let log = |out: &str, err: &str| {
+            format!(
+                "@ FATAL: Failed\n---- Begin output of m ----\nSTDOUT: {out}\nSTDERR: {err}\n\
+                 ---- End output of m ----\nRan m returned 32\n"
+            )
+        };
+        assert_eq!(verdict(&log("x", "denied\nagain")), failed("denied; again"));
+        assert_eq!(verdict(&log("one\ntwo", "")), failed("one; two"));
+        assert_eq!(verdict(&log("", "")), failed("Failed"));
+    }
+
+    #[test]
+    fn lines_about_the_stack_trace_never_hide_the_cause() {
+        let log = "@ FATAL: Stacktrace dumped to /x\n@ FATAL: -----\n@ FATAL: Errno::ENOENT: gone\n\
+                   @ FATAL: Chef::Exceptions::ChildConvergeError: exit code 1\n";
+        assert_eq!(verdict(log), failed("Errno::ENOENT: gone"));
+        let cut_short = "@ FATAL: Stacktrace dumped to /x\n";
+        assert_eq!(verdict(cut_short), failed("Chef logged a fatal error"));
+    }
+
+    #[test]
+    fn quoted_words_are_no_verdict() {
+        let log = "@ INFO: execute[grep FATAL: x] ran\n@ INFO: log[Run complete] written\n\
+                   @ ERROR: ignored\n---- Begin output of psql ----\nSTDERR: x\nFATAL: no role\n\
+                   ---- End output of psql ----\n";
+        assert_eq!(verdict(log), (false, None));
+    }
+
+    #[test]
+    fn completion_counts_only_before_a_fatal_error() {
+        let (done, fatal) = (
+            "@ INFO: Cinc Client Run complete in 3 seconds\r\n",
+            "FATAL: x\n",
+        );
+        assert_eq!(verdict(done), (true, None));
+        assert_eq!(verdict(&format!("{done}{fatal}")), (true, Some("x".into())));
+        assert_eq!(verdict(&format!("{fatal}{done}")), failed("x"));
+    }
+
+    fn own_run(log: &str) -> Option<(bool, Option<String>)> {
+        let mut reader = LogReader::default();
+        let log = log
+            .replace("START", "@ INFO: *** Cinc Client 18.4.12 ***")
+            .replace("DONE", "@ INFO: Cinc Client Run complete in 1 seconds");
+        let log = log.replace("@ ", "[2026-01-28T17:50:42+00:00] ");
+        log.lines().for_each(|line| reader.read_line(line));
+        reader
+            .own_run()
+            .map(|run| (run.verdict().completed, run.verdict().fatal))
+    }
+
+    #[test]
+    fn only_the_last_update_run_that_began_here_counts() {
+        let other = "START\n@ INFO: Run List is [recipe[site::backup]]";
+        assert_eq!(own_run("DONE"), None);
+        assert_eq!(own_run(&format!("{other}\nDONE")), None);
+        assert_eq!(own_run("@ FATAL: theirs\nSTART\nDONE"), Some((true, None)));
+        assert_eq!(own_run("START\nDONE\nSTART"), Some((false, None)));
+        assert_eq!(
+            own_run(&format!("START\nDONE\n{other}\n@ FATAL: x")),
+            Some((true, None))
+        );
+        assert_eq!(
+            own_run(&format!("START\n{other}\nDONE")),
+            Some((false, None))
+        );
+        assert_eq!(
+            own_run("START\nDONE\n@ INFO: Started Cinc Zero at x\n@ FATAL: theirs"),
+            Some((true, None))
+        );
+        assert_eq!(
+            own_run("START\n  * x[y] action run@ FATAL: late"),
+            Some(failed("late"))
+        );
+    }
+
+    #[test]
+    fn long_output_gives_its_errors() {
+        let noise = "Warning: cannot find a proxy\n".repeat(30);
+        let log = format!(
+            "@ FATAL: E: bash[x] (c::r line 1) had an error: E: Expected process to exit with [0], but received '1'\n\
+             ---- Begin output of x ----\nSTDOUT: \nSTDERR: {noise}disk quota: write failed\n{noise}"
+        );
+        assert_eq!(verdict(&log), failed("bash[x]: disk quota: write failed"));
+    }
+}

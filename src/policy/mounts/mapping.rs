@@ -1,0 +1,224 @@
+//! The cookbook's mapping file, `shared_storages_data.yaml`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::base::yaml;
+
+/// The sections that the cookbook mounts on a running node.
+const SECTIONS: [&str; 2] = ["efs", "fsx"];
+/// Tells our file from the cookbook's, also after a kill.
+const HEADER: &str =
+    "# Written by pcluster-check-update from the mount table, for the next Chef run.\n";
+
+#[derive(Clone, Debug, Default)]
+pub struct Mapping {
+    pub entries: Vec<Entry>,
+    /// EBS and RAID, which are passed on as they are.
+    pub other_sections: Map<String, Value>,
+    pub is_ours: bool,
+}
+
+/// One filesystem at one directory. Its values are YAML, as the cookbook wrote them.
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    section: String,
+    fields: Map<String, Value>,
+}
+
+impl Mapping {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
+        let Value::Object(mut other_sections) = yaml::parse_verbatim(text)? else {
+            return Err("it is not a YAML mapping".to_owned());
+        };
+        let mut entries = Vec::new();
+        for section in SECTIONS {
+            let items = match other_sections.shift_remove(section) {
+                Some(Value::Array(items)) => items,
+                Some(other) if !other.as_str().is_some_and(is_null) => {
+                    return Err(format!("{section} is not a list"));
+                }
+                _ => continue,
+            };
+            for item in items {
+                let entry = Entry {
+                    section: section.to_owned(),
+                    fields: serde_json::from_value(item).unwrap_or_default(),
+                };
+                if entry.id().is_empty() || entry.text("mount_dir").is_none() {
+                    return Err(format!(
+                        "an entry of {section} lacks {section}_fs_id or mount_dir"
+                    ));
+                }
+                entries.push(entry);
+            }
+        }
+        Ok(Self {
+            entries,
+            other_sections,
+            is_ours: text.starts_with(HEADER),
+        })
+    }
+
+    pub fn render(&self) -> String {
+        let mut sections = self.other_sections.clone();
+        for section in SECTIONS {
+            let entries = self.entries.iter().filter(|it| it.section == section);
+            sections.insert(
+                section.to_owned(),
+                entries.map(|it| it.fields.clone()).collect(),
+            );
+        }
+        let mut text = HEADER.to_owned();
+        for (name, section) in &sections {
+            let items = section.as_array().and_then(|items| {
+                (items
+                    .iter()
+                    .map(|it| it.as_object().filter(|fields| !fields.is_empty())))
+                .collect::<Option<Vec<_>>>()
+            });
+            let Some(items) = items else {
+                let _ = writeln!(text, "{name}: {}", inline(section));
+                continue;
+            };
+            let _ = writeln!(text, "{name}:");
+            for (index, (key, value)) in items.iter().flat_map(|it| it.iter().enumerate()) {
+                let dash = if index == 0 { '-' } else { ' ' };
+                let _ = writeln!(text, "  {dash} {key}: {}", inline(value));
+            }
+        }
+        text
+    }
+}
+
+fn inline(value: &Value) -> String {
+    let member = |(key, value)| format!("{key}: {}", inline(value));
+    match value {
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(inline).collect::<Vec<_>>().join(", ")
+        ),
+        Value::Object(members) => format!(
+            "{{{}}}",
+            members.iter().map(member).collect::<Vec<_>>().join(", ")
+        ),
+        scalar => scalar.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+fn is_null(scalar: &str) -> bool {
+    matches!(scalar, "" | "~" | "null")
+}
+
+pub fn same_entries(a: &[Entry], b: &[Entry]) -> bool {
+    a.iter().all(|it| b.contains(it)) && b.iter().all(|it| a.contains(it))
+}
+
+/// A `mount_dir` may lack its leading slash.
+pub fn absolute(directory: &str) -> PathBuf {
+    Path::new("/").join(directory).components().collect()
+}
+
+impl Entry {
+    fn text(&self, key: &str) -> Option<&str> {
+        let scalar = self.fields.get(key)?.as_str()?.trim_matches('"');
+        (!is_null(scalar)).then_some(scalar)
+    }
+
+    pub fn id(&self) -> &str {
+        self.text("efs_fs_id")
+            .or(self.text("fsx_fs_id"))
+            .unwrap_or_default()
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        absolute(self.text("mount_dir").unwrap_or_default())
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.text("efs_encryption_in_transit") == Some("true")
+    }
+
+    /// The cookbook's order is EFS unmounts, EFS mounts, FSx unmounts, FSx mounts.
+    pub fn is_unmounted_before_mounting(&self, other: &Self) -> bool {
+        self.section == "efs" || other.section == "fsx"
+    }
+
+    fn volume(&self) -> Option<&str> {
+        Some(self.text("fsx_volume_junction_path")?.trim_matches('/'))
+    }
+
+    /// The same files at the same place, though perhaps with other options.
+    pub fn is_same_mount(&self, other: &Self) -> bool {
+        (self.id(), self.volume()) == (other.id(), other.volume())
+            && self.directory() == other.directory()
+    }
+
+    /// For `fs-1:/`, `fs-1.efs.example:/`, `svm-2.fs-1.example:/volume` or `fs-1.example@tcp:/name`.
+    pub fn is_named_by(&self, device: &str) -> bool {
+        let (server, path) = device.split_once(':').unwrap_or((device, ""));
+        let (host, is_lustre) = server
+            .split_once('@')
+            .map_or((server, false), |(host, _)| (host, true));
+        let is_server = host.split('.').any(|label| label == self.id())
+            || self.text("fsx_dns_name") == Some(host);
+        is_server
+            && (is_lustre
+                || path.is_empty()
+                || self.volume().is_none_or(|it| it == path.trim_matches('/')))
+    }
+}
+
+/// Whole entries, as the cookbook compares them.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        let mut keys = self.fields.keys().chain(other.fields.keys());
+        keys.all(|key| self.text(key) == other.text(key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rewritten_file_keeps_every_scalar_as_it_was() {
+        let text = "ebs:\n  - volume_id: vol-1\n    mount_dir: /e\nraid:\n  - raid_type: 0\n    raid_vol_array: [\"a\", \"b\"]\n\
+                    efs:\n  - efs_fs_id: fs-1\n    mount_dir: data\n    efs_access_point_id: \n\
+                    fsx:\n  - fsx_fs_id: fs-2\n    mount_dir: /s/\n    fsx_mount_name: 01234567\n    fsx_dns_name: null\n";
+        for saved in [
+            text.to_owned(),
+            format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")),
+        ] {
+            let mapping = Mapping::parse(saved.as_bytes()).unwrap();
+            assert_eq!(mapping.render(), format!("{HEADER}{text}"));
+            let directories: Vec<_> = mapping
+                .entries
+                .iter()
+                .map(|it| it.directory().display().to_string())
+                .collect();
+            assert_eq!(directories, ["/data", "/s"]);
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        let deep = "[".repeat(100_000);
+        for text in [
+            "",
+            "a",
+            "efs: 3",
+            "efs: [x]",
+            "efs: [{mount_dir: /a}]",
+            "a: &x 1\nb: *x",
+            "efs: [",
+            &deep,
+        ] {
+            assert!(Mapping::parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Keeps the workers that outlive SIGKILL on a hung mount down to a few.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::worker::Limit;
+use super::{atomic, file, mount_table, process};
+use crate::base::process::ProcessIdentity;
+use crate::base::time::spoken;
+
+const MOST_AT_ONE_PLACE: usize = 3;
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    worker: ProcessIdentity,
+    place: PathBuf,
+    /// After a fresh mount the place may answer, although the old workers never return.
+    mounts: Vec<i32>,
+}
+
+pub fn refuse_another(limit: &Limit) -> io::Result<()> {
+    let Some(path) = &limit.stuck_notes else {
+        return Ok(());
+    };
+    let Some(notes) = living(path) else {
+        return Ok(());
+    };
+    if notes.is_empty() {
+        let _ = std::fs::remove_file(path);
+    }
+    let mounts = mounts(&limit.place);
+    let stuck = notes
+        .iter()
+        .filter(|it| it.place == limit.place && it.mounts == mounts)
+        .count();
+    if stuck < MOST_AT_ONE_PLACE {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "{stuck} earlier tries timed out after {} and are still stuck",
+        spoken(limit.each)
+    )))
+}
+
+/// Does what it can: without the note, there is only one more worker.
+pub fn note(limit: &Limit, pid: Pid) {
+    if let (Some(path), Ok(worker)) = (
+        &limit.stuck_notes,
+        process::identify(pid.as_raw().cast_unsigned()),
+    ) {
+        let mut notes = living(path).unwrap_or_default();
+        notes.push(Note {
+            worker,
+            place: limit.place.clone(),
+            mounts: mounts(&limit.place),
+        });
+        let _ = atomic::VOLATILE.replace(path, &serde_json::to_vec(&notes).unwrap_or_default());
+    }
+}
+
+fn living(path: &Path) -> Option<Vec<Note>> {
+    let mut notes: Vec<Note> =
+        serde_json::from_slice(&file::read(path, 1 << 20).ok()??.bytes).ok()?;
+    notes.retain(|note| process::is_alive(&note.worker));
+    Some(notes)
+}
+
+/// `place` may lead through a link to any mount. Only each login's own tmpfs is left out.
+fn mounts(place: &Path) -> Vec<i32> {
+    let rows = mount_table::read().unwrap_or_default().into_iter();
+    rows.filter(|it| it.fs_type != "tmpfs" || place.starts_with(&it.mount_point))
+        .map(|it| it.mnt_id)
+        .collect()
+}

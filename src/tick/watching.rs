@@ -1,0 +1,194 @@
+//! An attempt from the release of its action to its result.
+
+use std::time::{Duration, Instant};
+
+use super::Tick;
+use super::attempt::Started;
+use super::closing::Outcome;
+use super::reporter::Reporting;
+use crate::action::chef_log::ChefLog;
+use crate::action::{builtin, leftovers};
+use crate::base::text::shorten;
+use crate::base::time::spoken;
+use crate::error::{Error, Result};
+use crate::node::{self, records};
+use crate::policy::node::outcome::{Ending, chef_activity, last_meaningful};
+use crate::policy::node::record::Activity;
+use crate::shared::dna::{self, SharedDna};
+use crate::sys::{self, failpoint};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Thousands of nodes write to one file server, so news of progress is rationed.
+const REPORT_EVERY: Duration = Duration::from_secs(30);
+const MAX_ACTIVITY_BYTES: usize = 256;
+
+impl Tick<'_> {
+    /// `reporting` is the report of the start, which may still be on its way.
+    pub(super) fn watch(
+        &mut self,
+        mut started: Started,
+        mut reporting: Option<Reporting>,
+    ) -> Result<()> {
+        let Started {
+            number,
+            action,
+            limit,
+            ..
+        } = &started;
+        self.log.info(format_args!(
+            "Attempt {number}: running {action}, for at most {}",
+            spoken(*limit)
+        ));
+        self.log.flush();
+        let ending = self.follow(&mut started, &mut reporting);
+        let _ = failpoint::reach("end", "action".as_ref());
+        let outcome = self.clean_up(&mut started, ending);
+        let concluded = self.conclude(&started, outcome);
+        self.await_report(reporting);
+        concluded
+    }
+
+    fn follow(&mut self, started: &mut Started, reporting: &mut Option<Reporting>) -> Ending {
+        let deadline = Instant::now() + started.limit;
+        let (mut next_report, mut reported) = (Instant::now() + REPORT_EVERY, None);
+        let mut activity = None;
+        started.child.release();
+        loop {
+            let now = Instant::now();
+            let until = [deadline, now + LOOK_EVERY, next_report]
+                .into_iter()
+                .filter(|it| *it > now)
+                .min();
+            if let Some(ending) = started.child.wait(until.unwrap_or(now), self.log) {
+                return ending;
+            }
+            if Instant::now() >= deadline {
+                return Ending::TimedOut(started.limit);
+            }
+            let current = started.activity();
+            if current != activity {
+                activity = current;
+                self.note_activity(started, activity.clone());
+            }
+            if activity != reported
+                && Instant::now() >= next_report
+                && reporting.as_ref().is_none_or(Reporting::is_ready)
+            {
+                self.await_report(reporting.take());
+                let mut view = self.view(true);
+                view.activity.clone_from(&activity);
+                *reporting = self.start_telling(view).ok().flatten();
+                (next_report, reported) = (Instant::now() + REPORT_EVERY, activity.clone());
+            }
+        }
+    }
+
+    /// Only `status` reads this, so a failure is of no consequence.
+    fn note_activity(&self, started: &Started, text: Option<String>) {
+        let activity = Activity {
+            format: Default::default(),
+            action: started.child.identity.clone(),
+            text,
+        };
+        let _ = records::activity(self.settings).store(&activity);
+    }
+
+    fn clean_up(&mut self, started: &mut Started, ending: Ending) -> Outcome {
+        let first = self.gather(started, ending.clone());
+        if first.evidence.is_success() {
+            started.child.finish(self.log);
+            return first;
+        }
+        let was_cut_off = matches!(ending, Ending::TimedOut(_) | Ending::Interrupted(_));
+        if was_cut_off {
+            self.log
+                .warning(format_args!("{ending}; ending its processes"));
+            self.log.flush();
+        }
+        // What a failed action left running would overlap with the retry.
+        if let Err(error) = leftovers::end(self.settings, &mut self.facts.record, |time| {
+            started.child.linger(time, self.log)
+        }) {
+            self.log.warning(error);
+        }
+        started.child.finish(self.log);
+        // Chef, or a mount, may have finished during the grace.
+        let mut outcome = self.gather(started, ending);
+        let evidence = &mut outcome.evidence;
+        evidence.last_output = started.child.transcript.last_lines.clone().into();
+        evidence.failed_step = (started.child.failed_step.take())
+            .map(|step| builtin::with_last_words(step, &evidence.last_output));
+        if let (Some(proof), Some(before)) = (&mut evidence.proof, first.evidence.proof) {
+            // A Chef that we stop logs that as its fatal error, which hides what it was doing.
+            if !before.verdict.completed && before.verdict.fatal.is_none() && before.has_begun {
+                (proof.verdict.fatal, proof.activity) = (None, before.activity);
+                proof.stray_fatal.take_if(|_| was_cut_off);
+            }
+            if was_cut_off && !proof.has_begun {
+                let own = node::dna::read_or_empty(self.settings);
+                if let Ok(SharedDna::NotYet(problem)) =
+                    dna::read_template(self.settings, &own, &started.version)
+                {
+                    proof.shared_dna_problem = Some(problem);
+                }
+            }
+        }
+        outcome
+    }
+
+    fn gather(&self, started: &mut Started, ending: Ending) -> Outcome {
+        let chef_log = started
+            .chef_log
+            .as_mut()
+            .map(ChefLog::read)
+            .unwrap_or_default();
+        Outcome::gather(
+            self.settings,
+            &self.facts,
+            &started.version,
+            ending,
+            &chef_log,
+            &started.child.transcript.as_chef_log,
+        )
+    }
+
+    fn conclude(&mut self, started: &Started, outcome: Outcome) -> Result<()> {
+        let Started {
+            version, number, ..
+        } = started;
+        let failure = outcome.evidence.failure(sys::now());
+        let reason = failure.as_ref().map(|failure| failure.reason.clone());
+        if let Err(source) = outcome.close(self.settings, &mut self.facts, failure, self.log) {
+            let outcome = reason.unwrap_or_else(|| "the action succeeded".to_owned());
+            return Err(Error::Unrecorded {
+                outcome,
+                source: Box::new(source),
+            });
+        }
+        match (reason, self.facts.missing_mounts()) {
+            (Some(reason), _) => Err(Error::AttemptFailed {
+                number: *number,
+                version: version.to_string(),
+                reason,
+            }),
+            (None, Some(missing)) => Err(Error::MountsMissing(missing)),
+            (None, None) => {
+                self.log
+                    .info(format_args!("The action succeeded; {version} is applied"));
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Started {
+    /// What Chef is doing, or else the action's last words.
+    fn activity(&mut self) -> Option<String> {
+        let of_chef = self
+            .chef_log
+            .as_mut()
+            .and_then(|log| chef_activity(&log.read()));
+        let said = last_meaningful(self.child.transcript.last_lines.iter());
+        Some(shorten(of_chef.as_deref().or(said)?, MAX_ACTIVITY_BYTES))
+    }
+}
