@@ -45,7 +45,7 @@ stage_files() {
     gzip -9n "$root"/usr/share/man/man8/*
     install -D -m 644 -t "$root/usr/lib/systemd/system" "units/$name".{service,timer}
     install -D -m 644 -t "$root/usr/lib/systemd/system/$name.service.d" "units/$name.service.d"/*
-    install -D -m 644 -t "$root/usr/share/$name" units/aligned-timer.conf "packaging/$name.example.json"
+    install -D -m 644 -t "$root/usr/share/$name" units/aligned-timer.conf packaging/alerts.yml "packaging/$name.example.json"
     install -D -m 644 -t "$root/usr/share/doc/$name" README.md CHANGELOG.md
     install -D -m 644 -t "$root/usr/share/doc/$name/docs" docs/*.md
     install -D -m 644 packaging/logrotate.conf "$root/etc/logrotate.d/$name"

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand};
 
+use crate::base::text::escape;
 use crate::base::version::Version;
 use crate::config::duration::{self, Timeout};
 use crate::config::flags::SettingFlags;
@@ -25,7 +27,7 @@ Exit codes:
 /// head node to a local checkpoint, and runs the update action when they differ. With no command,
 /// `check` runs. A DURATION is a number of seconds, or has a unit: 500ms, 20s, 30m, 2h.
 #[derive(Parser)]
-#[command(version, after_long_help = EXIT_CODES)]
+#[command(bin_name = env!("CARGO_PKG_NAME"), version, after_long_help = EXIT_CODES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -86,12 +88,13 @@ pub struct CheckFlags {
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("waiting").multiple(true).requires("wait")
-    .args(["timeout", "nodes", "nodes_from", "ignore_silent"]))]
+    .args(["timeout", "max_failed", "nodes", "nodes_from", "slurm", "ignore_silent"]))]
 pub struct PublishFlags {
     /// One line of text, of at most 1,024 bytes
     #[arg(id = "new_version", value_name = "VERSION")]
     pub version: Version,
-    /// Go on as `fleet wait`
+    /// Wait for the fleet to have this version. Every node gets it at once: the node flags only
+    /// choose whom to wait for. For a canary, use `rollout start`
     #[arg(long)]
     pub wait: bool,
     /// Publish even on a ParallelCluster head node
@@ -116,6 +119,12 @@ pub struct FleetView {
     /// Print JSON, with every node
     #[arg(long)]
     pub json: bool,
+    /// Show only the nodes in these states; the exit code is still the whole fleet's
+    #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = ["up-to-date", "applying", "pending", "paused", "failed", "silent", "unreadable"])]
+    pub state: Vec<String>,
+    /// Print only the nodes' host list, for `clush -w` or `scontrol`
+    #[arg(long, conflicts_with = "json")]
+    pub hostlist: bool,
     #[command(flatten)]
     pub expected: ExpectedNodes,
 }
@@ -128,6 +137,15 @@ pub enum FleetCommand {
         waiting: WaitFlags,
         #[command(flatten)]
         view: FleetView,
+    },
+    /// Show what has failed, where and why, also after a rollback
+    History {
+        /// Leave out older failures
+        #[arg(long, value_name = "DURATION", default_value = "30d")]
+        since: Timeout,
+        /// Print JSON, with every failure
+        #[arg(long)]
+        json: bool,
     },
     /// Remove the old reports of silent nodes
     Prune {
@@ -142,6 +160,9 @@ pub struct WaitFlags {
     /// Give up after this long
     #[arg(long, value_name = "DURATION", default_value = "15m")]
     pub timeout: Timeout,
+    /// Give up as soon as more than N nodes have failed
+    #[arg(long, value_name = "N")]
+    pub max_failed: Option<usize>,
 }
 
 #[derive(Args, Default, PartialEq, Eq)]
@@ -152,6 +173,9 @@ pub struct ExpectedNodes {
     /// Expect the nodes in this file, one name or host list a line; - is stdin
     #[arg(long, value_name = "FILE")]
     pub nodes_from: Option<PathBuf>,
+    /// Expect the compute nodes that Slurm says are running, and the login nodes that report
+    #[arg(long)]
+    pub slurm: bool,
     /// Leave out silent nodes, from three minutes after the publish
     #[arg(long)]
     pub ignore_silent: bool,
@@ -160,7 +184,10 @@ pub struct ExpectedNodes {
 impl Cli {
     pub fn from_arguments() -> Self {
         let arguments: Vec<OsString> = std::env::args_os().collect();
-        Self::plain_tick(&arguments).unwrap_or_else(|| Self::parse_from(arguments))
+        Self::plain_tick(&arguments).unwrap_or_else(|| {
+            Self::try_parse_from(arguments)
+                .unwrap_or_else(|error| with_arguments_escaped(error).exit())
+        })
     }
 
     /// Building clap's tables would be most of an idle tick's instructions, so the timer's own
@@ -191,6 +218,22 @@ impl Cli {
     }
 }
 
+/// clap quotes the argument that it refuses, which could steer the terminal.
+fn with_arguments_escaped(mut error: clap::Error) -> clap::Error {
+    let escaped = |(kind, value): (ContextKind, &ContextValue)| match value {
+        ContextValue::String(text) if escape(text) != *text => {
+            Some((kind, escape(text).into_owned()))
+        }
+        _ => None,
+    };
+    for (kind, text) in error.context().filter_map(escaped).collect::<Vec<_>>() {
+        error.insert(kind, ContextValue::String(text));
+        // A tip quotes it again.
+        error.remove(ContextKind::Suggested);
+    }
+    error
+}
+
 impl CheckFlags {
     /// Flags may stand before the command and after it.
     pub fn or(self, other: Self) -> Self {
@@ -208,9 +251,12 @@ impl FleetView {
         let (first, second) = (self.expected, other.expected);
         Self {
             json: self.json || other.json,
+            state: [self.state, other.state].concat(),
+            hostlist: self.hostlist || other.hostlist,
             expected: ExpectedNodes {
                 nodes: first.nodes.or(second.nodes),
                 nodes_from: first.nodes_from.or(second.nodes_from),
+                slurm: first.slurm || second.slurm,
                 ignore_silent: first.ignore_silent || second.ignore_silent,
             },
         }

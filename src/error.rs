@@ -49,6 +49,8 @@ pub enum Error {
     )]
     HeadNode,
 
+    #[error("cannot ask Slurm which nodes are running: {0}")]
+    Slurm(String),
     #[error("cannot {operation} {}: {cause}", path.display())]
     Shared {
         operation: &'static str,
@@ -79,7 +81,7 @@ impl Error {
             | Self::ForcedWhilePaused
             | Self::Output(_) => Exit::Failed,
             Self::Usage(_) | Self::Config { .. } | Self::HeadNode => Exit::Usage,
-            Self::Shared { .. } => Exit::SharedStorage,
+            Self::Shared { .. } | Self::Slurm(_) => Exit::SharedStorage,
             Self::Local { .. } => Exit::LocalState,
             Self::Busy { .. } => Exit::Busy,
         }

@@ -1,6 +1,6 @@
 //! What every JSON document has in common.
 
-use serde::de::{DeserializeOwned, Error};
+use serde::de::{DeserializeOwned, Error, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::text::without_bom;
@@ -32,7 +32,13 @@ pub fn object_text(bytes: &[u8]) -> serde_json::Result<&[u8]> {
     let text = without_bom(bytes);
     match text.trim_ascii_start().first() {
         Some(b'{') => Ok(text),
-        Some(_) => Err(Error::custom("not a JSON object in UTF-8")),
+        Some(_) if str::from_utf8(text).is_err() => {
+            Err(Error::custom("not a JSON object in UTF-8"))
+        }
+        // The parser names the line and column of a comment, for example.
+        Some(_) => {
+            serde_json::from_slice::<IgnoredAny>(text).and(Err(Error::custom("not a JSON object")))
+        }
         None => Err(Error::custom("empty, not a JSON object")),
     }
 }

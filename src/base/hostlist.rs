@@ -25,10 +25,12 @@ pub enum HostListError {
 
 /// The distinct names in `text`, in natural order. Commas and white space separate entries.
 pub fn expand(text: &str) -> Result<Vec<NodeName>, HostListError> {
-    // Count everything first, so that a huge list is refused before it takes any memory.
+    // Check everything first, so that a bad list is refused before it takes any time or memory.
     let mut total = 0u64;
     for entry in entries(text) {
-        total = total.saturating_add(Pattern::parse(entry)?.count());
+        let pattern = Pattern::parse(entry)?;
+        pattern.longest_name()?;
+        total = total.saturating_add(pattern.count());
         if total > MAX_NAMES {
             return Err(HostListError::TooMany);
         }
@@ -95,26 +97,50 @@ impl<'a> Pattern<'a> {
         per_bracket.fold(1, u64::saturating_mul)
     }
 
-    fn names(&self) -> Result<Vec<NodeName>, NotANodeName> {
-        let mut names: Vec<Option<NodeName>> = vec![None];
-        let stem = |name: &Option<NodeName>| name.as_ref().map_or("", NodeName::as_str).to_owned();
+    /// If this is a node name, so are all the others.
+    fn longest_name(&self) -> Result<NodeName, NotANodeName> {
+        let mut name = String::new();
         for (before, ranges) in &self.brackets {
-            let mut longer = Vec::new();
-            for stem in names.iter().map(stem) {
-                for &Range { first, last, width } in ranges {
-                    for number in first..=last {
-                        longer.push(Some(format!("{stem}{before}{number:0width$}").try_into()?));
-                    }
-                }
-            }
-            names = longer;
+            let numbers = ranges.iter().map(|it| it.spell(it.last));
+            name.extend([
+                before,
+                numbers.max_by_key(String::len).unwrap_or_default().as_str(),
+            ]);
         }
-        let whole = names.iter().map(|name| stem(name) + self.suffix);
-        whole.map(NodeName::try_from).collect()
+        (name + self.suffix).try_into()
+    }
+
+    fn names(&self) -> Result<Vec<NodeName>, NotANodeName> {
+        let (mut names, mut text) = (vec![String::new()], String::new());
+        for (before, ranges) in &self.brackets {
+            text.push_str(before);
+            let numbers: Vec<_> = ranges
+                .iter()
+                .flat_map(|it| (it.first..=it.last).map(|number| it.spell(number)))
+                .collect();
+            // A bracket with one number is only text, and must not cost a pass over all the names.
+            if let [only] = &numbers[..] {
+                text.push_str(only);
+                continue;
+            }
+            let text = &std::mem::take(&mut text);
+            names = names
+                .iter()
+                .flat_map(|stem| numbers.iter().map(move |it| format!("{stem}{text}{it}")))
+                .collect();
+        }
+        names
+            .into_iter()
+            .map(|stem| (stem + &text + self.suffix).try_into())
+            .collect()
     }
 }
 
 impl Range {
+    fn spell(&self, number: u64) -> String {
+        format!("{number:0width$}", width = self.width)
+    }
+
     fn parse(text: &str) -> Result<Self, HostListError> {
         let text = text.trim();
         let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -129,6 +155,21 @@ impl Range {
 fn number(digits: &str) -> Option<u64> {
     let plain = digits.len() < 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     digits.parse().ok().filter(|_| plain)
+}
+
+/// Whether a list that [`fold`] made has `name`. It expands nothing, because a held tick asks this.
+pub fn folded_contains(list: &str, name: &NodeName) -> bool {
+    let has = |pattern: Pattern| match &pattern.brackets[..] {
+        [(prefix, ranges)] => name.as_str().strip_prefix(prefix).is_some_and(|digits| {
+            number(digits).is_some_and(|n| {
+                ranges
+                    .iter()
+                    .any(|it| (it.first..=it.last).contains(&n) && it.spell(n) == digits)
+            })
+        }),
+        _ => pattern.suffix == name.as_str(),
+    };
+    entries(list).flat_map(Pattern::parse).any(has)
 }
 
 /// Folds names, given in natural order, on their trailing numbers: one entry for each prefix.
@@ -204,6 +245,8 @@ mod tests {
         ] {
             assert!(expand(text).is_err(), "{text}");
         }
+        let too_long = format!("n[1-1000000]{}", "[1]".repeat(239));
+        assert!(matches!(expand(&too_long), Err(HostListError::Name(_))));
         for text in [
             "n[0-1000000]",
             "n[1-1001]x[1-1000]",
@@ -233,7 +276,11 @@ mod tests {
                     .collect()
             };
             let names = expand(&(0..30).map(|_| name()).collect::<Vec<_>>().join(",")).unwrap();
-            assert_eq!(expand(&fold(&names).join(",")).unwrap(), names);
+            let list = fold(&names).join(",");
+            assert_eq!(expand(&list).unwrap(), names);
+            for probe in (0..30).flat_map(|_| name().parse()).chain(names.clone()) {
+                assert_eq!(folded_contains(&list, &probe), names.contains(&probe));
+            }
         }
     }
 }

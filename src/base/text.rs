@@ -41,8 +41,9 @@ pub fn escape_json(json: String) -> String {
 }
 
 fn needs_escape(c: char) -> bool {
-    // The two ranges hold the Unicode line separators and the marks that reorder text.
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    // The rest are Unicode's line separators, and its marks that reorder or hide text.
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}')
 }
 
 /// Cuts `text` to `limit` bytes, and marks the cut.

@@ -86,6 +86,14 @@ pub struct Trigger {
     pub version: Option<Version>,
     /// `None` if there is no file. It tells a rollback from the first publish of the same version.
     pub modified_at: Option<DateTime<Utc>>,
+    /// When the file arrived, which `mv` and `cp -p` cannot backdate.
+    pub changed_at: Option<DateTime<Utc>>,
+}
+
+impl Trigger {
+    pub fn is_same_publish(&self, other: &Self) -> bool {
+        (&self.version, self.modified_at) == (&other.version, other.modified_at)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

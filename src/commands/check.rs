@@ -6,7 +6,7 @@ use crate::config::flags::SettingFlags;
 use crate::error::{Error, Exit};
 use crate::node::lock::Lock;
 use crate::node::log::Log;
-use crate::tick::Tick;
+use crate::tick::{self, Tick};
 
 pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     let (mut settings, config_error) = Settings::load_leniently(setting_flags);
@@ -21,6 +21,12 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     log.flush();
 
     let result = match config_error {
+        Some(error @ Error::Config { .. }) if !flags.dry_run => {
+            tick::recall_destinations(&mut settings);
+            let _ = Lock::take(&settings)
+                .and_then(|_held| Tick::new(&settings, &mut log)?.tell_of_broken_config(&error));
+            Err(error)
+        }
         Some(error) => Err(error),
         None if flags.dry_run => {
             Tick::new(&settings, &mut log).and_then(|tick| tick.rehearse(flags.force))

@@ -5,7 +5,7 @@ use crate::base::format::Format;
 use crate::config::Settings;
 use crate::config::duration::Timeout;
 use crate::error::{Error, Exit, Result};
-use crate::node::{identity, records};
+use crate::node::{self, identity, records};
 use crate::policy::pause::Pause;
 use crate::sys;
 
@@ -17,6 +17,9 @@ pub fn pause(
     reason: Option<String>,
     duration: Option<Timeout>,
 ) -> Result<Exit> {
+    if node::dna::read_or_empty(settings).is_head_node() {
+        return Err(Error::Usage("this is a head node, where a pause would hold nothing; run `pause` on the nodes, or hold the fleet with `rollout start` and `rollout halt`".to_owned()));
+    }
     if reason
         .as_ref()
         .is_some_and(|reason| reason.len() > MAX_REASON_BYTES)

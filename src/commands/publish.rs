@@ -27,7 +27,7 @@ pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
         format_args!("Published {version} in place of {replaced}, by {user}"),
     )?;
     if flags.wait {
-        fleet::wait::run(survey, flags.waiting.timeout.0, false)
+        fleet::wait::run(survey, &flags.waiting, &Default::default(), Some(version))
     } else {
         Ok(Exit::Success)
     }

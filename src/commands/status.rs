@@ -9,6 +9,8 @@ use crate::base::text::escape;
 use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
 use crate::error::{Exit, Result};
+use crate::node::failures;
+use crate::policy::history::{Entry, RECENT};
 use crate::policy::node::record::Failure;
 use crate::policy::node::view::{OwnState, View};
 use crate::policy::status::State;
@@ -20,6 +22,7 @@ struct Json<'a> {
     #[serde(flatten)]
     status: &'a View,
     last_output: &'a [String],
+    recent_failures: &'a [Entry],
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
@@ -37,14 +40,18 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
         .filter(|_| status.attempts > 0);
     let failure = attempt.and_then(|attempt| attempt.last_failure.as_ref());
 
+    let mut recent = failures::load(settings).history.failures;
+    recent.retain(|it| now.since(it.last_failed_at) < RECENT);
+
     if json {
         let last_output = failure.map_or(&[][..], |failure| &failure.last_output);
         output::json(&Json {
             status: &status,
             last_output,
+            recent_failures: &recent,
         })?;
     } else {
-        output::lines(&render(&status, failure, now))?;
+        output::lines(&render(&status, failure, &recent, now))?;
     }
     Ok(match status.state {
         OwnState::Known(State::UpToDate | State::Paused) => Exit::Success,
@@ -53,7 +60,7 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
     })
 }
 
-fn render(status: &View, failure: Option<&Failure>, now: Timestamp) -> String {
+fn render(status: &View, failure: Option<&Failure>, recent: &[Entry], now: Timestamp) -> String {
     let style = match status.state {
         OwnState::Known(state) => output::style(state),
         OwnState::Unknown => output::BAD,
@@ -116,6 +123,24 @@ fn render(status: &View, failure: Option<&Failure>, now: Timestamp) -> String {
             );
         }
     }
+    let earlier = recent
+        .iter()
+        .rfind(|it| Some(&it.reason) != status.reason.as_ref());
+    row(
+        "Earlier",
+        earlier.map(|it| {
+            format!(
+                "{} failed at {}: {}",
+                it.version,
+                it.first_failed_at,
+                it.cause.as_ref().unwrap_or(&it.reason)
+            )
+        }),
+    );
+    row(
+        "",
+        earlier.map(|_| "`fleet history` on the head node shows all failures".to_owned()),
+    );
     text
 }
 

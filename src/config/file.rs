@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
 use super::Action;
 use super::duration::Timeout;
 use crate::base::format::object_text;
 use crate::base::node_name::NodeName;
+use crate::base::text::without_bom;
 use crate::error::{Error, Result};
 use crate::sys::{exhausted, file};
 
@@ -51,6 +53,19 @@ impl ConfigFile {
         })
     }
 
+    /// The keys that are valid by themselves, up to the first syntax error.
+    pub fn salvage(path: &Path) -> Self {
+        let bytes = file::read(path, MAX_BYTES)
+            .ok()
+            .flatten()
+            .map(|it| it.bytes)
+            .unwrap_or_default();
+        let mut members = Map::new();
+        let _ = serde_json::Deserializer::from_slice(without_bom(&bytes))
+            .deserialize_map(ValidMembers(&mut members));
+        serde_json::from_value(members.into()).unwrap_or_default()
+    }
+
     fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = object_text(bytes).map_err(|error| error.to_string())?;
         let mut parser = serde_json::Deserializer::from_slice(text);
@@ -63,6 +78,25 @@ impl ConfigFile {
         })?;
         parser.end().map_err(|error| error.to_string())?;
         Ok(config)
+    }
+}
+
+struct ValidMembers<'a>(&'a mut Map<String, Value>);
+
+impl<'de> Visitor<'de> for ValidMembers<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        while let Some(member) = members.next_entry::<String, Value>()? {
+            if serde_json::from_value::<ConfigFile>(Value::from_iter([member.clone()])).is_ok() {
+                self.0.extend([member]);
+            }
+        }
+        Ok(())
     }
 }
 

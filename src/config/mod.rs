@@ -57,12 +57,12 @@ impl Settings {
         Ok(Self::merge(flags.clone(), file))
     }
 
-    /// Does without a broken config file, for commands that need settings even to say that it is broken.
+    /// Takes what is usable of a broken config file, for commands that need settings even to say that it is broken.
     pub fn load_leniently(flags: &SettingFlags) -> (Self, Option<Error>) {
         match Self::load(flags) {
             Ok(settings) => (settings, None),
             Err(error) => (
-                Self::merge(flags.clone(), ConfigFile::default()),
+                Self::merge(flags.clone(), ConfigFile::salvage(&config_path(flags))),
                 Some(error),
             ),
         }

@@ -16,6 +16,7 @@ pub const STOCK_ACTIONS: [&str; 2] = ["cluster-update-action.sh", "cfn-hup-updat
 pub const STORAGE_MAPPING: &str = "/etc/parallelcluster/shared_storages_data.yaml";
 pub const SLURM_NODE_NAME: &str = "/etc/parallelcluster/slurm_plugin/slurm_nodename";
 pub const NODE_DNA: &str = "/etc/chef/dna.json";
+pub const SLURM_PROGRAMS: &str = "/opt/slurm/bin";
 pub const FSTAB: &str = "/etc/fstab";
 pub const CHEF_CONFIG: &str = "/etc/chef/client.rb";
 pub const CHEF_LOG: &str = "/var/log/chef-client.log";

@@ -1,3 +1,4 @@
 //! What the head node does.
 
+pub mod failures;
 pub mod survey;

@@ -83,6 +83,11 @@ fn render(status: &View) -> String {
         vec![sample(&[], status.attempts)],
     );
     gauge(
+        "has_target",
+        "1 if nothing is left to apply.",
+        vec![sample(&[], u8::from(status.has_target))],
+    );
+    gauge(
         "paused",
         "1 while updates are paused.",
         vec![sample(&[], u8::from(status.pause.is_some()))],

@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 pub mod dna;
+pub mod failures;
 pub mod identity;
 pub mod lock;
 pub mod log;
@@ -9,4 +10,5 @@ pub mod metrics;
 pub mod mounts;
 pub mod records;
 pub mod saved_files;
+pub mod slurm;
 pub mod systemd;

@@ -1,11 +1,10 @@
 //! Asks systemd about our units.
 
-use std::io::{self, Read};
-use std::process::{Command, Stdio};
-
-use wait_timeout::ChildExt;
+use std::io;
+use std::process::Command;
 
 use crate::config::Settings;
+use crate::sys::program;
 
 pub const TIMER: &str = "pcluster-check-update.timer";
 pub const SERVICE: &str = "pcluster-check-update.service";
@@ -19,26 +18,10 @@ pub fn property(settings: &Settings, unit: &str, name: &str) -> io::Result<Vec<S
             settings.root.0.display()
         )));
     }
-    let mut systemctl = Command::new("systemctl")
-        .args(["show", "--property", name, unit])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()?;
-    let Some(status) = systemctl.wait_timeout(settings.read_timeout)? else {
-        systemctl.kill()?;
-        return Err(io::Error::other("systemctl timed out"));
-    };
-    if !status.success() {
-        return Err(io::Error::other(format!(
-            "systemctl {}",
-            crate::sys::process::describe_exit(status)
-        )));
-    }
-    let mut answer = String::new();
-    if let Some(stdout) = &mut systemctl.stdout {
-        stdout.read_to_string(&mut answer)?;
-    }
+    let answer = program::run(
+        Command::new("systemctl").args(["show", "--property", name, unit]),
+        settings.read_timeout,
+    )?;
     let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned());
     Ok(answer.lines().filter_map(value).collect())
 }

@@ -3,6 +3,7 @@
 pub mod chef;
 pub mod dna;
 pub mod fleet;
+pub mod history;
 pub mod mounts;
 pub mod node;
 pub mod pause;

@@ -80,6 +80,10 @@ pub struct Status<S> {
     pub cause: Option<String>,
     pub activity: Option<String>,
     pub held_by: Option<HeldBy>,
+    /// `None` from release 0.1.
+    pub program_version: Option<String>,
+    pub boot_id: Option<String>,
+    pub booted_at: Option<Timestamp>,
 }
 
 impl<S> Status<S> {
@@ -105,7 +109,14 @@ impl<S> Status<S> {
             cause: None,
             activity: None,
             held_by: None,
+            program_version: None,
+            boot_id: None,
+            booted_at: None,
         }
+    }
+
+    pub fn is_login_node(&self) -> bool {
+        self.node_type.as_deref() == Some("LoginNode")
     }
 
     pub fn with_state<T>(self, state: T) -> Status<T> {
@@ -129,17 +140,21 @@ impl<S> Status<S> {
             cause: self.cause,
             activity: self.activity,
             held_by: self.held_by,
+            program_version: self.program_version,
+            boot_id: self.boot_id,
+            booted_at: self.booted_at,
         }
     }
 }
 
 impl Report {
-    /// Whether `self` would tell nothing that `reported` has not. The node's type is left out,
-    /// because an idle tick does not read the file that holds it.
+    /// Whether `self` would tell nothing that `reported` has not. The node's type and boot
+    /// time are left out, because an idle tick does not read the files that hold them.
     pub fn repeats(&self, reported: &Self) -> bool {
         let comparable = Self {
             node_type: reported.node_type.clone(),
             updated_at: reported.updated_at,
+            booted_at: reported.booted_at,
             ..self.clone()
         };
         comparable == *reported

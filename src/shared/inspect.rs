@@ -1,6 +1,6 @@
 //! Who owns a path and what it is mounted from, for `doctor`.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -59,5 +59,37 @@ pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<Mount>> {
             point: mount.mount_point,
             filesystem: mount.fs_type,
         }))
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Folder {
+    pub is_open_to_all: bool,
+    /// Why a file cannot be written there, or in its parent if it does not exist yet.
+    pub refusal: Option<String>,
+    pub is_denied: bool,
+}
+
+/// Only a real write shows `root_squash` and a full disk. It goes to a file without a name.
+pub fn folder(directory: &Path, try_a_write: bool, limit: Limit) -> io::Result<Folder> {
+    worker::run(limit, || {
+        let metadata = file::if_present(directory.metadata())?;
+        let place = if metadata.is_some() {
+            directory
+        } else {
+            file::directory_of(directory)
+        };
+        let write = || {
+            tempfile::tempfile_in(place)
+                .and_then(|mut file| file.write_all(b"\n").and_then(|()| file.sync_all()))
+        };
+        let refusal = try_a_write.then(write).and_then(Result::err);
+        Ok(Folder {
+            is_open_to_all: metadata.is_some_and(|it| it.mode() & 0o002 != 0),
+            is_denied: refusal
+                .as_ref()
+                .is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied),
+            refusal: refusal.map(|it| it.to_string()),
+        })
     })
 }

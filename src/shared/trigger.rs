@@ -1,7 +1,10 @@
 //! The trigger file.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use chrono::DateTime;
 
 use crate::base::version::{MAX_FILE_BYTES, Trigger, Version};
 use crate::config::Settings;
@@ -34,7 +37,7 @@ pub fn read_and_continue(
         .map_err(Error::shared("read the trigger", path))
 }
 
-fn read_in_worker(path: &Path) -> io::Result<Trigger> {
+pub fn read_in_worker(path: &Path) -> io::Result<Trigger> {
     let Some(content) = file::read(path, MAX_FILE_BYTES)? else {
         if path.is_symlink() {
             return Err(io::Error::other("it is a symbolic link to nothing"));
@@ -46,6 +49,10 @@ fn read_in_worker(path: &Path) -> io::Result<Trigger> {
     Ok(Trigger {
         version,
         modified_at: Some(file::modified_at(&content.metadata)),
+        changed_at: DateTime::from_timestamp(
+            content.metadata.ctime(),
+            content.metadata.ctime_nsec().try_into().unwrap_or(0),
+        ),
     })
 }
 

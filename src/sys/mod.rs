@@ -5,6 +5,7 @@ pub mod failpoint;
 pub mod file;
 pub mod mount_table;
 pub mod process;
+pub mod program;
 #[allow(unsafe_code)]
 pub mod raw;
 pub mod signals;

@@ -125,7 +125,12 @@ impl Worker {
         let deadline = self.deadline();
         let mut line = Vec::new();
         while line.last() != Some(&b'\n') {
-            let ready = self.has_answer_by(deadline);
+            // A worker that keeps answering must not outlast `until` either.
+            let is_too_late = self
+                .limit
+                .until
+                .is_some_and(|until| Instant::now() >= until);
+            let ready = !is_too_late && self.has_answer_by(deadline);
             let mut arrived = if ready { self.results.fill_buf()? } else { &[] };
             let taken = arrived.read_until(b'\n', &mut line)?;
             if taken == 0 && Instant::now() < deadline {
@@ -134,9 +139,14 @@ impl Worker {
                 ));
             } else if taken == 0 {
                 stuck::note(&self.limit, self.pid);
+                let waited = Duration::from_millis(
+                    deadline
+                        .saturating_duration_since(self.waiting_since)
+                        .as_millis() as u64,
+                );
                 return Err(io::Error::other(format!(
                     "timed out after {}",
-                    spoken(self.limit.each)
+                    spoken(waited)
                 )));
             }
             self.results.consume(taken);

@@ -6,12 +6,14 @@ use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::error::Result;
 use crate::node::log::Log;
-use crate::node::{self, checkpoint, records, saved_files};
+use crate::node::{self, checkpoint, failures, identity, records, saved_files};
 use crate::policy::chef::LogReader;
+use crate::policy::history::Entry;
 use crate::policy::mounts::ledger::Ledger;
 use crate::policy::node::decision::Facts;
 use crate::policy::node::outcome::{Ending, Evidence, Proof};
 use crate::policy::node::record::{Failure, Record};
+use crate::sys;
 
 /// How an attempt came out. Finding that out changes nothing.
 pub struct Outcome {
@@ -78,6 +80,17 @@ impl Outcome {
         };
         for warning in self.warnings {
             log.warning(format_args!("Chef has finished, but {warning}"));
+        }
+        let skipped = self
+            .ledger
+            .missing()
+            .filter(|_| failure.is_none())
+            .map(|it| Failure::of_skipped_mounts(it, sys::now()));
+        if let Some(failure) = failure.as_ref().or(skipped.as_ref()) {
+            failures::add(
+                settings,
+                Entry::of_attempt(identity::name(settings), attempt, failure),
+            );
         }
         if self.evidence.work_is_done() {
             saved_files::settle(settings, &attempt.version)?;

@@ -28,7 +28,8 @@ pub fn look(settings: &Settings) -> Result<Look> {
         supervised,
         sys::now(),
     );
-    view.node_type = dna.node_type();
+    view = identity::signed(view);
+    (view.node_type, view.booted_at) = (dna.node_type(), identity::booted_at());
     if supervised {
         let activity = records::activity(settings).load().ok().flatten();
         view.activity = activity

@@ -10,6 +10,7 @@ mod reporter;
 mod watching;
 
 use self::reporter::Reporting;
+pub use self::reporter::recall_destinations;
 use crate::base::version::{Checkpoint, Trigger, Version};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -76,6 +77,20 @@ impl<'a> Tick<'a> {
         let reporting = self.start_telling(view)?;
         self.await_report(reporting);
         result
+    }
+
+    /// Starts nothing, but keeps the last good report from standing.
+    pub fn tell_of_broken_config(mut self, error: &Error) -> Result<()> {
+        node::dna::read_unless_head_node(self.settings)?;
+        if let Err(also) = self.read_inputs() {
+            self.log.warning(also);
+        }
+        let reporting = self.start_telling(
+            self.view(false)
+                .stopped_by(Some(FailureKind::Config), error),
+        )?;
+        self.await_report(reporting);
+        Ok(())
     }
 
     fn update(&mut self, force: bool) -> Result<()> {
@@ -203,13 +218,14 @@ impl<'a> Tick<'a> {
     }
 
     fn view(&self, supervising: bool) -> View {
-        View::of(
-            identity::name(self.settings),
+        let name = identity::name(self.settings);
+        identity::signed(View::of(
+            name,
             self.trigger.as_ref(),
             &self.facts,
             supervising,
             sys::now(),
-        )
+        ))
     }
 
     /// Writes the metrics, and starts a report if one is due.
@@ -226,6 +242,7 @@ impl<'a> Tick<'a> {
             return Ok(None);
         };
         report.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
+        report.booted_at = identity::booted_at();
         self.log.flush();
         Ok(Some(Reporting::start(self.settings, report)))
     }

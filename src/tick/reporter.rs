@@ -3,17 +3,20 @@
 //! A local copy of the last report saves an idle tick from looking at shared storage. The copy is
 //! removed before a report is written and stored after, so a kill in between only repeats the report.
 
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::format::Format;
-use crate::config::Settings;
+use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
+use crate::node::failures;
 use crate::node::log::Log;
 use crate::node::records::RecordFile;
-use crate::policy::status::Report;
-use crate::shared::reports;
+use crate::policy::history::{Entry, History};
+use crate::policy::status::{FailureKind, Report};
+use crate::shared::{folder, history, reports};
 use crate::sys::atomic;
 use crate::sys::worker::Worker;
 
@@ -22,6 +25,9 @@ struct LastReport {
     format: Format,
     directory: PathBuf,
     report: Report,
+    /// For a tick whose config is too broken to say where these are.
+    trigger_file: Option<PathBuf>,
+    metrics_file: Option<PathBuf>,
 }
 
 fn last_report(settings: &Settings) -> RecordFile<LastReport> {
@@ -30,7 +36,9 @@ fn last_report(settings: &Settings) -> RecordFile<LastReport> {
 
 pub fn is_news(settings: &Settings, status: &Report) -> bool {
     let reported = |last: LastReport| {
-        last.directory == reports::directory(settings) && status.repeats(&last.report)
+        last.directory == reports::directory(settings)
+            && last.metrics_file == settings.metrics_file
+            && status.repeats(&last.report)
     };
     settings.report
         && !last_report(settings)
@@ -40,40 +48,124 @@ pub fn is_news(settings: &Settings, status: &Report) -> bool {
             .is_some_and(reported)
 }
 
+/// Fills in what a broken config file no longer says.
+pub fn recall_destinations(settings: &mut Settings) {
+    let Ok(Some(last)) = last_report(settings).load() else {
+        return;
+    };
+    if settings.trigger_file == settings.root.join(paths::TRIGGER) {
+        settings.trigger_file = last
+            .trigger_file
+            .unwrap_or_else(|| last.directory.with_file_name("update_trigger"));
+    }
+    settings.node_name.get_or_insert(last.report.node);
+    settings.metrics_file = settings.metrics_file.take().or(last.metrics_file);
+}
+
 /// A report on its way. A failure is only a warning, and the next tick tries again.
 pub struct Reporting {
-    status: Report,
+    report: Report,
+    /// The node's failures, if shared storage lacks some. They follow the report.
+    history: Option<History>,
     writer: Result<Worker>,
 }
 
 impl Reporting {
-    pub fn start(settings: &Settings, status: Report) -> Self {
-        let writer = forget_last_report(settings, &status).and_then(|()| {
-            reports::start_writing(settings, &status).map_err(unwritable(settings, &status))
+    pub fn start(settings: &Settings, report: Report) -> Self {
+        // A failed attempt is noted as it closes. These faults have no attempt.
+        let is_fault = matches!(
+            report.failure_kind,
+            Some(FailureKind::Local | FailureKind::Config)
+        );
+        let fault = Entry::of_report(&report).filter(|_| is_fault);
+        let failures = fault.map_or_else(
+            || failures::load(settings),
+            |it| failures::add(settings, it),
+        );
+        let history = failures.is_unshared.then_some(failures.history);
+        let writer = forget_last_report(settings, &report).and_then(|()| {
+            start_writer(settings, &report, history.as_ref()).map_err(unwritable(settings, &report))
         });
-        Self { status, writer }
+        Self {
+            report,
+            history,
+            writer,
+        }
     }
 
-    /// Whether `finish` would return at once.
+    /// Whether the writer has answered, or has run out of time.
     pub fn is_ready(&self) -> bool {
         self.writer.as_ref().map_or(true, Worker::is_ready)
     }
 
-    pub fn finish(self, settings: &Settings, log: &mut Log) {
-        let Self { status, writer } = self;
-        let written =
-            writer.and_then(|it| it.receive_last().map_err(unwritable(settings, &status)));
-        let directory = reports::directory(settings);
-        let remember = |()| {
+    /// Returns whether the report was written.
+    pub fn finish(self, settings: &Settings, log: &mut Log) -> bool {
+        let Self {
+            report,
+            history,
+            writer,
+        } = self;
+        let written = writer.and_then(|mut it| {
+            it.receive()
+                .map(|()| it)
+                .map_err(unwritable(settings, &report))
+        });
+        let was_written = written.is_ok();
+        let remembered = written.and_then(|writer| {
+            match history {
+                Some(history) => finish_history(settings, writer, history, log),
+                None => writer.finish(),
+            }
             last_report(settings).store(&LastReport {
                 format: Format,
-                directory,
-                report: status,
+                directory: reports::directory(settings),
+                report,
+                trigger_file: Some(settings.trigger_file.clone()),
+                metrics_file: settings.metrics_file.clone(),
             })
-        };
-        if let Err(error) = written.and_then(remember) {
+        });
+        if let Err(error) = remembered {
             log.warning(format_args!("{error}; the next tick will report again"));
         }
+        was_written
+    }
+}
+
+/// The action need not wait for it. It answers for the report, and then for the history and the sweep.
+fn start_writer(
+    settings: &Settings,
+    report: &Report,
+    history: Option<&History>,
+) -> io::Result<Worker> {
+    Worker::start(settings.limit(&reports::directory(settings)), |sender| {
+        // The parent may be busy with the action when the time is up.
+        let set_alarm = || {
+            nix::unistd::alarm::set(
+                (settings.read_timeout.as_secs() + 2)
+                    .try_into()
+                    .unwrap_or(0),
+            )
+        };
+        set_alarm();
+        sender.send(reports::write_in_worker(settings, report));
+        if let Some(own) = history {
+            set_alarm();
+            sender.send(history::write_in_worker(settings, &report.node, own));
+            sender.send(history::sweep_in_worker(settings, &report.node));
+        }
+    })
+}
+
+fn finish_history(settings: &Settings, mut writer: Worker, history: History, log: &mut Log) {
+    match writer.receive().map_err(Error::shared(
+        "record the failure in",
+        &history::directory(settings),
+    )) {
+        Ok(()) => {
+            failures::mark_shared(settings, history);
+            let _ = writer.receive_last::<()>();
+        }
+        Err(error) => log.warning(format_args!("{error}; the next report will bring it")),
     }
 }
 
@@ -93,6 +185,6 @@ fn forget_last_report(settings: &Settings, status: &Report) -> Result<()> {
 }
 
 fn unwritable(settings: &Settings, status: &Report) -> impl FnOnce(std::io::Error) -> Error {
-    let path = reports::path(&reports::directory(settings), &status.node);
+    let path = folder::path(&reports::directory(settings), &status.node);
     move |error| Error::shared("write the report", &path)(error)
 }

@@ -118,7 +118,9 @@ pub fn tick_with_fault(node: &Node, fault: &str) -> Ran {
 /// Every step of a run, as `2 rename state.json` for the second of that name.
 pub fn steps(node: &Node) -> Vec<String> {
     tick_with_fault(node, "");
-    let names = node.lines("trace");
+    let mut names = node.lines("trace");
+    // It is written only if the action is slow.
+    names.retain(|name| !name.ends_with("activity.json"));
     let numbered = |(index, name): (usize, &String)| {
         format!(
             "{} {name}",
@@ -211,7 +213,10 @@ fn a_full_disk_at_any_write_loses_nothing() {
             let node = scenario(failed_before, fails_now);
             let old_checkpoint = node.read(CHECKPOINT);
             let ran = tick_with_fault(&node, &format!("full {step}"));
-            if step.ends_with("n1.json") || step.ends_with("last-report.json") {
+            if ["n1.json", "last-report.json", "failures.json", ".swept"]
+                .iter()
+                .any(|it| step.ends_with(it))
+            {
                 ran.exits(fails_now.into());
             } else if index < action_end {
                 ran.exits(4).complains("No space left on device");

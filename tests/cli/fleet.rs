@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// A head node whose trigger is that many seconds old, and to which `n1` has reported.
-fn cluster(age: u64) -> Node {
+pub fn cluster(age: u64) -> Node {
     let head = Node::head();
     head.publish("v1");
     head.backdate(TRIGGER, age);
     head.neighbour("n1").check().exits(0);
+    // Only the age of a report shows that the trigger was not backdated.
+    head.backdate(REPORT, age);
     head
 }
 
@@ -30,7 +32,7 @@ pub fn forge(head: &Node, name: &str, changes: Value) {
     .unwrap();
 }
 
-fn states(ran: &Ran) -> String {
+pub fn states(ran: &Ran) -> String {
     let state = |node: &Value| format!("{}={}", node["node"], node["state"]).replace('"', "");
     ran.json()["nodes"]
         .as_array()
@@ -76,7 +78,8 @@ fn two_hundred_nodes_go_through_a_publish_failures_and_a_rollback() {
         "Version v2: not converged, 196 of 200 nodes up to date\n\
          196 up-to-date  q1-st-cr1-[1-3,5-6,9-99,101-200]\n  \
          1 failed  q1-st-cr1-100  disk full\n  \
-         3 failed  q1-st-cr1-[4,7-8]  mount.nfs: access denied\n"
+         3 failed  q1-st-cr1-[4,7-8]  mount.nfs: access denied\n\
+         Updates failed on 4 nodes in the last 7 days; `fleet history` shows why.\n"
     );
 
     publish("v1");
@@ -345,10 +348,10 @@ fn prune_removes_only_old_reports_of_silent_nodes() {
         forge(&head, "gone", json!({"target_version": "v0"}));
         forge(&head, "recent", json!({"target_version": "v0"}));
         head.write(&format!("{REPORTS}/bad.json"), "");
-        for old in ["gone", "n1", "bad"] {
+        for old in ["gone", "bad"] {
             head.backdate(&format!("{REPORTS}/{old}.json"), 7200);
         }
-        head.run(&["fleet", "prune", "--older-than", "1h"]).exits(0);
+        head.run(&["fleet", "prune", "--older-than", "2m"]).exits(0);
         assert_eq!(head.list(REPORTS).join(" ").replace(".json", ""), left);
     }
 }

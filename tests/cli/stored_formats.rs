@@ -106,21 +106,33 @@ fn a_report_and_its_local_copy_still_open() {
         node.json(REPORT),
     );
 
-    let (node, copy) = (
-        Node::with_applied("v1"),
-        format!("{RECORDS}/last-report.json"),
-    );
-    let current = node.json(&copy);
+    // The copy opens, since it still says where reports go. After the upgrade the node reports again.
+    let (node, copy) = (failed_node(), format!("{RECORDS}/last-report.json"));
     install(&node, "last-report.json", &copy);
-    // Today's values in the stored keys: a copy that opens, and says the same, prevents a report.
-    node.edit(&copy, |old| {
-        for (key, value) in old["report"].as_object_mut().unwrap() {
-            *value = current["report"][key].clone();
-        }
-    });
-    node.remove(REPORT);
-    node.check().exits(0);
-    assert!(!node.exists(REPORT));
+    node.write(SLURM_NAME, "other");
+    node.write(CONFIG, "{");
+    node.check().exits(2);
+    assert_eq!(
+        node.json(REPORT)["program_version"],
+        env!("CARGO_PKG_VERSION")
+    );
+}
+
+#[test]
+fn a_fleet_can_run_both_releases() {
+    let node = failed_node();
+    install(&node, "report.json", REPORT);
+    let newer = node.neighbour("n2");
+    newer.action(DENIED);
+    newer.check().exits(1);
+    node.run(&["fleet"])
+        .exits(1)
+        .prints("2 failed  n[1-2]  mount.nfs: access denied\n")
+        .prints("Program versions: 0.1 on 1 node, 0.2");
+    node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
+    node.run(&["fleet", "history"])
+        .exits(0)
+        .prints("2 nodes  n[1-2]");
 }
 
 #[test]

@@ -11,9 +11,9 @@ use crate::base::time::spoken;
 use crate::config::{Action, Settings, paths};
 use crate::node::{lock, records};
 use crate::policy::dna::Dna;
-use crate::shared::inspect::{self, Entry};
-use crate::shared::trigger;
-use crate::sys::{self, file};
+use crate::shared::inspect::{self, Entry, Folder};
+use crate::shared::{history, reports, trigger};
+use crate::sys::{self, file, program};
 
 type Findings = Vec<(&'static str, Finding)>;
 
@@ -62,7 +62,59 @@ pub fn shared_storage(settings: &Settings, dna: &Dna) -> Findings {
         ("trigger", trigger),
         ("trigger-permissions", permissions(settings, path)),
         ("shared-mount", mount(settings, dna)),
+        ("reports", reports(settings, dna)),
     ]
+}
+
+fn reports(settings: &Settings, dna: &Dna) -> Finding {
+    let must_write = settings.report && !dna.is_head_node();
+    for (directory, grade) in [
+        (reports::directory(settings), Grade::Failed),
+        (history::directory(settings), Grade::Warning),
+    ] {
+        let shown = directory.display();
+        let finding = match inspect::folder(&directory, must_write, settings.limit(&directory)) {
+            Ok(Folder {
+                is_open_to_all: true,
+                ..
+            }) => failed(
+                format_args!(
+                    "any user can write to {shown}, and so forge or remove what a node says"
+                ),
+                format_args!(
+                    "chmod o-w {shown}; under root_squash, give it to the user that root becomes"
+                ),
+            ),
+            Ok(Folder {
+                is_denied: true, ..
+            }) if !sys::is_root() => warning(
+                format_args!("{shown} was not checked: Permission denied"),
+                "run `doctor` as root to check this",
+            ),
+            Ok(Folder { refusal: None, .. }) => continue,
+            Ok(Folder {
+                refusal: Some(cause),
+                ..
+            }) => Finding {
+                result: grade,
+                ..failed(
+                    format_args!("this node cannot write to {shown}: {cause}"),
+                    "export and mount the shared directory read-write with no_root_squash, and free space there",
+                )
+            },
+            Err(error) => failed(format_args!("{shown}: {error}"), CHECK_STORAGE),
+        };
+        return finding;
+    }
+    let writable = if must_write {
+        "can be written, and "
+    } else {
+        ""
+    };
+    ok(format_args!(
+        "{} {writable}is closed to other users",
+        reports::directory(settings).display()
+    ))
 }
 
 fn mount(settings: &Settings, dna: &Dna) -> Finding {
@@ -156,10 +208,8 @@ fn builtin(settings: &Settings, dna: &Dna) -> Finding {
 }
 
 fn in_path(program: PathBuf) -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(&program));
-    candidates
-        .find(|candidate| program.is_relative() && candidate.is_file())
+    let name = program.to_str().filter(|_| program.is_relative());
+    name.and_then(|it| program::find(it, program::on_path()))
         .unwrap_or(program)
 }
 

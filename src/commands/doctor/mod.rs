@@ -83,7 +83,7 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     let config = match config_error {
         Some(error) => failed(
             error,
-            "correct the file; no tick runs until then, and the checks below use the defaults",
+            "correct the file; no tick runs until then, and the checks below use what can be read of it",
         ),
         None if settings.config_file.exists() => ok(format_args!("{file} is valid")),
         None => ok(format_args!("{file} is absent, so the defaults apply")),

@@ -1,41 +1,52 @@
 //! `fleet` and its subcommands.
 
+mod history;
+pub mod progress;
 mod prune;
-mod render;
+pub mod render;
+pub mod screen;
 pub mod wait;
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use crate::base::hostlist;
 use crate::base::node_name::NodeName;
 use crate::base::text::without_bom;
 use crate::cli::{ExpectedNodes, FleetCommand, FleetFlags, FleetView};
 use crate::config::Settings;
 use crate::error::{Error, Exit, Result};
-use crate::head::survey::Survey;
-use crate::policy::fleet::Fleet;
+use crate::head::survey::{Expected, Survey};
+use crate::policy::fleet::{Fleet, node_list};
 use crate::sys::file;
 
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
-pub fn run(settings: &Settings, flags: FleetFlags) -> Result<Exit> {
-    match flags.command {
+pub fn run(settings: &Settings, FleetFlags { command, view }: FleetFlags) -> Result<Exit> {
+    let only_json = FleetView {
+        json: view.json,
+        ..FleetView::default()
+    };
+    match command {
         None => {
-            let mut survey = survey(settings, &flags.view.expected)?;
+            let mut survey = survey(settings, &view.expected)?;
             let fleet = survey.look()?;
-            conclude(&survey, &fleet, flags.view.json)
+            conclude(&survey, &fleet, &view)
         }
-        Some(FleetCommand::Wait { waiting, view }) => {
-            let view = view.or(flags.view);
-            wait::run(
-                survey(settings, &view.expected)?,
-                waiting.timeout.0,
-                view.json,
-            )
+        Some(FleetCommand::Wait {
+            waiting,
+            view: after,
+        }) => {
+            let view = after.or(view);
+            wait::run(survey(settings, &view.expected)?, &waiting, &view, None)
         }
-        Some(FleetCommand::Prune { older_than }) if flags.view == FleetView::default() => {
+        Some(FleetCommand::History { since, json }) if view == only_json => {
+            history::run(settings, since.0, json || view.json)
+        }
+        Some(FleetCommand::History { .. }) => Err(Error::Usage(
+            "`fleet history` takes only --since and --json".to_owned(),
+        )),
+        Some(FleetCommand::Prune { older_than }) if view == FleetView::default() => {
             prune::run(settings, older_than)
         }
         Some(FleetCommand::Prune { .. }) => Err(Error::Usage(
@@ -44,16 +55,18 @@ pub fn run(settings: &Settings, flags: FleetFlags) -> Result<Exit> {
     }
 }
 
-pub fn survey<'a>(settings: &'a Settings, flags: &ExpectedNodes) -> Result<Survey<'a>> {
-    let expected = match (&flags.nodes, &flags.nodes_from) {
-        (None, None) => Ok(None),
-        (Some(list), None) => hostlist::expand(list)
-            .map(Some)
+pub fn survey(settings: &Settings, flags: &ExpectedNodes) -> Result<Survey> {
+    let expected = match (&flags.nodes, &flags.nodes_from, flags.slurm) {
+        (None, None, false) => Ok(Expected::Reporting),
+        (None, None, true) => Ok(Expected::RunningInSlurm),
+        (Some(list), None, false) => node_list::parse(list)
+            .map(Expected::Named)
             .map_err(|error| format!("--nodes: {error}")),
-        (None, Some(path)) => read_list(path)
-            .map(Some)
+        (None, Some(path), false) => read_list(path)
+            .map(Expected::Named)
             .map_err(|error| format!("--nodes-from {}: {error}", path.display())),
-        (Some(_), Some(_)) => Err("give either --nodes or --nodes-from, not both".to_owned()),
+        (_, _, false) => Err("give either --nodes or --nodes-from, not both".to_owned()),
+        _ => Err("give either --slurm or a list of nodes, not both".to_owned()),
     };
     Ok(Survey::new(
         settings,
@@ -62,12 +75,8 @@ pub fn survey<'a>(settings: &'a Settings, flags: &ExpectedNodes) -> Result<Surve
     ))
 }
 
-fn conclude(survey: &Survey, fleet: &Fleet, json: bool) -> Result<Exit> {
-    if json {
-        render::json(fleet)
-    } else {
-        render::table(fleet, survey.ignore_silent)
-    }?;
+pub fn conclude(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<Exit> {
+    render::print(survey, fleet, view)?;
     Ok(if fleet.converged() {
         Exit::Success
     } else {
@@ -81,5 +90,5 @@ fn read_list(path: &Path) -> Result<Vec<NodeName>, Box<dyn std::error::Error>> {
     } else {
         file::read_up_to(File::open(path)?, MAX_LIST_BYTES)
     }?;
-    Ok(hostlist::expand(str::from_utf8(without_bom(&bytes))?)?)
+    Ok(node_list::parse(str::from_utf8(without_bom(&bytes))?)?)
 }

@@ -1,78 +1,197 @@
-//! The fleet as a few lines, or as JSON.
+//! The fleet as a few lines, as a host list, or as JSON.
 
-use std::fmt::Write;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::screen;
 use crate::base::format::Format;
 use crate::base::hostlist;
+use crate::base::node_name::NodeName;
 use crate::base::text::{counted, escape};
 use crate::base::version::Version;
+use crate::cli::FleetView;
 use crate::commands::output;
 use crate::error::Result;
-use crate::policy::fleet::{Fleet, Group, Standing, Verdict};
+use crate::head::survey::Survey;
+use crate::policy::fleet::verdict::{Absence, Standing, Verdict};
+use crate::policy::fleet::{Fleet, Group};
 use crate::policy::status::State;
-
-/// Nobody acts on the list of healthy nodes, so it is cut at this length.
-const HEALTHY_LIST_BYTES: usize = 200;
+use crate::shared::history;
 
 #[derive(Serialize)]
 struct Json<'a> {
     format: Format,
     version: Option<&'a Version>,
     converged: bool,
-    nodes: &'a [Verdict],
+    nodes: Vec<&'a Verdict>,
+    left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
 }
 
-pub fn json(fleet: &Fleet) -> Result<()> {
-    let version = fleet.trigger.version.as_ref();
-    output::json(&Json {
-        format: Format,
-        version,
-        converged: fleet.converged(),
-        nodes: &fleet.nodes,
-    })
-}
-
-pub fn table(fleet: &Fleet, ignore_silent: bool) -> Result<()> {
+pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
+    let is_shown =
+        |state: Standing| view.state.is_empty() || view.state.contains(&state.to_string());
+    let nodes = fleet
+        .listed()
+        .map(|it| &it.verdict)
+        .filter(|it| is_shown(it.state));
+    let mut left_out: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (absence, node) in fleet
+        .nodes
+        .iter()
+        .filter_map(|it| Some((it.absence?, &it.verdict.node)))
+    {
+        left_out.entry(absence).or_default().push(node);
+    }
+    if view.json {
+        let version = fleet.publish.trigger.version.as_ref();
+        return output::json(&Json {
+            format: Format,
+            version,
+            converged: fleet.converged(),
+            nodes: nodes.collect(),
+            left_out,
+        });
+    }
+    if view.hostlist {
+        let list = hostlist::fold(nodes.map(|it| &it.node)).join(",");
+        return if list.is_empty() {
+            Ok(())
+        } else {
+            output::line(list)
+        };
+    }
+    let mut groups = fleet.groups();
+    groups.retain(|it| is_shown(it.state));
     let verdict = if fleet.converged() {
         "converged"
     } else {
         "not converged"
     };
-    let expected = counted(fleet.expected(), "node");
-    let mut text = format!(
-        "{}: {verdict}, {} of {expected} up to date\n",
+    let mut lines = vec![format!(
+        "{}: {verdict}, {} of {} up to date",
         subject(fleet),
-        fleet.done()
+        fleet.done(),
+        counted(fleet.expected().count(), "node")
+    )];
+    lines.extend(rows(&groups));
+    lines.extend(
+        notes(survey, fleet, &left_out)
+            .iter()
+            .map(|it| escape(it).into_owned()),
     );
-    let groups = fleet.groups();
-    let width = groups
-        .iter()
-        .map(|group| group.nodes.len().to_string().len())
-        .max()
-        .unwrap_or(0);
-    for group in &groups {
-        let (count, state, style) = (group.nodes.len(), group.state, style(group.state));
-        let row = format!(
-            "{count:>width$} {style}{state}{style:#}  {}  {}",
-            hosts(group),
-            escape(&group.cause)
+    output::lines(&(lines.join("\n") + "\n"))
+}
+
+/// The largest group of each state, and as many others as fit.
+fn rows(groups: &[Group]) -> Vec<String> {
+    let mut by_size: Vec<_> = groups.iter().enumerate().collect();
+    by_size.sort_by_key(|(_, group)| Reverse(group.nodes.len()));
+    let width = by_size
+        .first()
+        .map_or(0, |(_, group)| group.nodes.len().to_string().len());
+    let mut states = std::collections::BTreeSet::new();
+    let (largest, others): (Vec<_>, Vec<_>) = by_size
+        .into_iter()
+        .partition(|(_, group)| states.insert(group.state));
+    let row = |(
+        place,
+        Group {
+            state,
+            cause,
+            nodes,
+        },
+    ): (usize, &Group)| {
+        let (count, style, hosts) = (
+            nodes.len(),
+            style(*state),
+            screen::hosts(nodes.iter().copied()),
         );
-        let _ = writeln!(text, "{}", row.trim_end());
-    }
-    if fleet.nodes.is_empty() {
-        text.push_str(
-            "No node has reported. Nodes report at their next tick, if they run this program.\n",
+        (
+            place,
+            format!(
+                "{count:>width$} {style}{state}{style:#}  {hosts}  {}",
+                screen::cause(cause)
+            )
+            .trim_end()
+            .to_owned(),
+        )
+    };
+    let shown = screen::fitting(largest.into_iter().chain(others).map(row), states.len());
+    let hidden: Vec<_> = (groups.iter().enumerate())
+        .filter(|(place, _)| !shown.iter().any(|it| it.0 == *place))
+        .map(|(_, it)| it.nodes.len())
+        .collect();
+    let more = (!hidden.is_empty()).then(|| {
+        format!(
+            "... and {} on {}; --json lists all, and --state narrows this.",
+            counted(hidden.len(), "more cause"),
+            counted(hidden.iter().sum(), "node")
+        )
+    });
+    let is_cut = shown.iter().any(|(place, text)| {
+        text.contains(",...") && groups[*place].state != Standing::Reported(State::UpToDate)
+    });
+    let more = more.or_else(|| {
+        is_cut.then(|| {
+            "--state STATE --hostlist prints a whole list, and --json everything.".to_owned()
+        })
+    });
+    shown
+        .into_iter()
+        .map(|(_, text)| text)
+        .chain(more)
+        .collect()
+}
+
+fn notes(
+    survey: &Survey,
+    fleet: &Fleet,
+    left_out: &BTreeMap<Absence, Vec<&NodeName>>,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    if fleet.nodes.is_empty() && !fleet.is_from_slurm {
+        notes.push(
+            "No node has reported. Nodes report at their next tick, if they run this program."
+                .to_owned(),
         );
-    } else if ignore_silent && groups.iter().any(|group| group.state == Standing::Silent) {
-        text.push_str(if fleet.silent_left_out {
-            "The silent nodes are left out of the count.\n"
-        } else {
-            "Silent nodes still count, until three minutes after the publish.\n"
-        });
     }
-    output::lines(&text)
+    if survey.ignore_silent
+        && fleet
+            .expected()
+            .any(|it| it.verdict.state == Standing::Silent)
+    {
+        notes.push("Silent nodes still count, until three minutes after the publish and after their last report.".to_owned());
+    }
+    if !left_out.is_empty() {
+        let counts: Vec<_> = left_out
+            .iter()
+            .map(|(absence, nodes)| format!("{} {absence}", nodes.len()))
+            .collect();
+        notes.push(format!(
+            "These nodes are left out of the count: {}.",
+            counts.join(", ")
+        ));
+    }
+    let versions = fleet.program_versions();
+    if versions.len() > 1 {
+        let counts: Vec<_> = versions
+            .iter()
+            .map(|(version, count)| format!("{version} on {}", counted(*count, "node")))
+            .collect();
+        notes.push(screen::cause(&format!(
+            "Program versions: {}.",
+            counts.join(", ")
+        )));
+    }
+    if let Ok(count @ 1..) = history::count_recent(&survey.settings, survey.now()) {
+        notes.push(format!(
+            "Updates failed on {} in the last 7 days; `fleet history` shows why.",
+            counted(count, "node")
+        ));
+    }
+    notes
 }
 
 /// `Version v2: 5 up-to-date, 1 failed (mount.nfs: access denied)`, with the commonest cause.
@@ -80,43 +199,34 @@ pub fn summary(fleet: &Fleet) -> String {
     let groups = fleet.groups();
     let count = |same_state: &[Group]| {
         let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
-        let largest = same_state.iter().max_by_key(|group| group.nodes.len())?;
+        let largest = same_state
+            .iter()
+            .max_by_key(|group| (!group.cause.is_empty(), group.nodes.len()))?;
         Some(match largest.state {
-            Standing::Reported(State::Failed) => {
-                format!("{total} failed ({})", escape(&largest.cause))
+            state @ Standing::Reported(State::Failed | State::Applying)
+                if !largest.cause.is_empty() =>
+            {
+                format!("{total} {state} ({})", screen::cause(&largest.cause))
             }
             state => format!("{total} {state}"),
         })
     };
-    let counts: Vec<_> = groups
+    let counts = groups
         .chunk_by(|a, b| a.state == b.state)
         .filter_map(count)
-        .collect();
-    let counts = if counts.is_empty() {
-        "no reports".to_owned()
-    } else {
-        counts.join(", ")
-    };
-    format!("{}: {counts}", subject(fleet))
+        .reduce(|a, b| a + ", " + &b);
+    format!(
+        "{}: {}",
+        subject(fleet),
+        counts.as_deref().unwrap_or("no reports")
+    )
 }
 
 fn subject(fleet: &Fleet) -> String {
-    match &fleet.trigger.version {
-        Some(version) => format!("Version {}", escape(version.as_str())),
+    match &fleet.publish.trigger.version {
+        Some(version) => format!("Version {}", screen::cause(version.as_str())),
         None => "Nothing is published".to_owned(),
     }
-}
-
-fn hosts(group: &Group) -> String {
-    let list = hostlist::fold(group.nodes.iter().copied()).join(",");
-    if group.state != Standing::Reported(State::UpToDate) || list.len() <= HEALTHY_LIST_BYTES {
-        return list;
-    }
-    let start = &list[..HEALTHY_LIST_BYTES];
-    format!(
-        "{},... (--json lists all)",
-        start.rsplit_once(',').map_or(start, |(whole, _)| whole)
-    )
 }
 
 fn style(state: Standing) -> anstyle::Style {

@@ -1,40 +1,79 @@
 //! `fleet wait`.
 
-use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-
-use super::{Survey, render};
+use super::progress::Progress;
 use crate::base::time::spoken;
+use crate::base::version::Version;
+use crate::cli::{FleetView, WaitFlags};
 use crate::commands::output;
 use crate::error::{Exit, Result};
-use crate::policy::fleet::Fleet;
+use crate::head::survey::Survey;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A look that is under way at the timeout gets this much longer.
+const LAST_LOOK: Duration = Duration::from_secs(2);
 
-pub fn run(mut survey: Survey, timeout: Duration, json: bool) -> Result<Exit> {
+/// It follows the trigger, unless it is told to wait for one `version`.
+pub fn run(
+    mut survey: Survey,
+    flags: &WaitFlags,
+    view: &FleetView,
+    version: Option<&Version>,
+) -> Result<Exit> {
     if !survey.settings.cluster_readiness_check_enabled {
-        return skip(json);
+        return skip(view.json);
     }
-    let deadline = Instant::now() + timeout;
-    let mut progress = Progress::new(json);
-    let fleet = loop {
+    let deadline = Instant::now() + flags.timeout.0;
+    let timed_out = format!("Timed out after {}", spoken(flags.timeout.0));
+    survey.settings.give_up_at = Some(deadline + LAST_LOOK);
+    let mut progress = Progress::new(view.json || view.hostlist);
+    let mut last = None;
+    let stopped_because = loop {
         let started = Instant::now();
-        let fleet = survey.look()?;
-        let left = deadline.saturating_duration_since(Instant::now());
-        if fleet.converged() || left.is_zero() {
-            break fleet;
+        let fleet = match survey.look() {
+            Err(error) if Instant::now() >= deadline + LAST_LOOK => {
+                break Some(format!("{timed_out}, in the middle of a look: {error}"));
+            }
+            looked => last.insert(looked?),
+        };
+        let published = fleet.publish.trigger.version.as_ref();
+        let failed = fleet.expected().filter(|it| it.has_failed()).count();
+        if let Some(version) = version.filter(|it| Some(*it) != published) {
+            break Some(format!(
+                "{version} was replaced by {} before the fleet had it",
+                published.map_or("nothing", Version::as_str)
+            ));
+        } else if fleet.converged() {
+            break None;
+        } else if flags.max_failed.is_some_and(|most| failed > most) {
+            break Some(format!(
+                "Stopped, because more nodes have failed ({failed}) than --max-failed allows"
+            ));
+        } else if Instant::now() >= deadline {
+            break Some(timed_out);
         }
-        progress.show(&fleet)?;
-        // A large fleet is looked at less often, to leave the file server to the updating nodes.
-        std::thread::sleep(LOOK_EVERY.max(started.elapsed() * 2).min(left));
+        progress.show(fleet)?;
+        std::thread::sleep(
+            pause_after(started).min(deadline.saturating_duration_since(Instant::now())),
+        );
     };
     drop(progress);
-    if !fleet.converged() {
-        output::note(format_args!("Timed out after {}.", spoken(timeout)));
+    stopped_because
+        .iter()
+        .for_each(|why| output::note(format_args!("{why}.")));
+    match last {
+        Some(fleet) => super::render::print(&survey, &fleet, view)?,
+        None if view.json => output::json(
+            &serde_json::json!({"format": 1, "version": null, "converged": false, "nodes": []}),
+        )?,
+        None => {}
     }
-    super::conclude(&survey, &fleet, json)
+    Ok(stopped_because.map_or(Exit::Success, |_| Exit::Failed))
+}
+
+/// A large fleet is looked at less often, to leave the file server to the updating nodes.
+pub fn pause_after(look_started: Instant) -> Duration {
+    Duration::from_millis(500).max(look_started.elapsed() * 2)
 }
 
 fn skip(json: bool) -> Result<Exit> {
@@ -48,64 +87,4 @@ fn skip(json: bool) -> Result<Exit> {
         output::line(message)?;
     }
     Ok(Exit::Success)
-}
-
-enum Progress {
-    Bar(ProgressBar),
-    Lines {
-        last: String,
-        keep_stdout_clean: bool,
-    },
-}
-
-impl Progress {
-    fn new(json: bool) -> Self {
-        let target = if json {
-            ProgressDrawTarget::stderr()
-        } else {
-            ProgressDrawTarget::stdout()
-        };
-        let on_terminal = if json {
-            io::stderr().is_terminal()
-        } else {
-            io::stdout().is_terminal()
-        };
-        if !on_terminal || target.is_hidden() {
-            return Self::Lines {
-                last: String::new(),
-                keep_stdout_clean: json,
-            };
-        }
-        let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-        let style = style
-            .unwrap_or_else(|_| ProgressStyle::default_bar())
-            .progress_chars("=> ");
-        // No steady tick: that would be a thread, in a process that forks.
-        let bar = ProgressBar::with_draw_target(None, target).with_style(style);
-        Self::Bar(bar.with_finish(indicatif::ProgressFinish::AndClear))
-    }
-
-    fn show(&mut self, fleet: &Fleet) -> Result<()> {
-        let summary = render::summary(fleet);
-        match self {
-            Self::Bar(bar) => {
-                bar.set_length(fleet.expected().max(1) as u64);
-                bar.set_position(fleet.done() as u64);
-                bar.set_message(summary);
-            }
-            Self::Lines { last, .. } if *last == summary => {}
-            Self::Lines {
-                last,
-                keep_stdout_clean,
-            } => {
-                *last = summary;
-                if *keep_stdout_clean {
-                    output::note(last)
-                } else {
-                    output::line(last)?
-                }
-            }
-        }
-        Ok(())
-    }
 }

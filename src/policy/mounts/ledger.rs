@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::mapping::{Entry, Mapping, absolute, same_entries};
 use super::table::{Occupant, Row, Tables, has_aws_id};
+use crate::base::text::shorten;
 use crate::base::version::Version;
 
 const REMEMBERED_MAPPINGS: usize = 8;
@@ -263,6 +264,7 @@ impl Ledger {
             .iter()
             .map(named)
             .reduce(|a, b| a + ", " + &b)?;
+        let names = shorten(&names, 800);
         Some(format!(
             "Chef finished without mounting {names}; mount it and list it in /etc/fstab, or let the node be replaced"
         ))

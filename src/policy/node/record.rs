@@ -109,6 +109,18 @@ impl Record {
     }
 }
 
+impl Failure {
+    pub fn of_skipped_mounts(reason: String, at: Timestamp) -> Self {
+        Self {
+            at,
+            kind: Some(FailureKind::Mounts),
+            cause: Some(reason.clone()),
+            reason,
+            last_output: Vec::new(),
+        }
+    }
+}
+
 impl Attempt {
     /// `earlier` is the unsuccessful attempt at the same version that this one follows.
     pub fn begin(version: Version, earlier: Option<&Self>, run: Run) -> Self {

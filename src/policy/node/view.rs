@@ -109,6 +109,7 @@ impl View {
         }
         self.explain(kind, fault);
         self.held_by = None;
+        (self.applying_version, self.deadline) = (None, None);
         self.has_target = false;
         // The report does not change while the fault lasts. A retry time in it would pass, and the
         // head node would then call this node silent.

@@ -59,3 +59,14 @@ fn doctor_accepts_a_shared_directory_that_is_a_mount() {
         .exits(0)
         .prints("is on the tmpfs mount");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_finds_that_reports_cannot_be_written() {
+    let node = Node::new();
+    let _mounted = Mounted::new(node.path(SHARED), "tmpfs", "mode=755,size=4k");
+    node.publish("v1");
+    node.run(&["doctor"])
+        .exits(1)
+        .prints("update_status: No space left on device");
+}

@@ -220,10 +220,7 @@ fn a_kill_at_any_write_of_a_retry_ends_with_the_right_mounts() {
             .iter()
             .any(|it| it == "1 rename shared_storages_data.yaml")
     );
-    for step in steps
-        .iter()
-        .filter(|it| !it.contains("report.json") && !it.contains("activity"))
-    {
+    for step in steps.iter().filter(|it| !it.contains("report.json")) {
         for (version, storage) in [("v1", &v1), ("v2", &v2)] {
             let node = after_a_failure();
             crate::crash::tick_with_fault(&node, &format!("kill {step}")).exits(-9);

@@ -115,3 +115,23 @@ fn host_lists_expand_and_fold_as_nodeset_reads_them() {
         assert_eq!(nodeset(folded), nodeset(list), "{folded}");
     }
 }
+
+#[test]
+#[ignore = "needs promtool"]
+fn the_alerts_fire_when_they_should_and_use_metrics_that_exist() {
+    run(Command::new("promtool").args(["test", "rules", &format!("{FIXTURES}/alerts-test.yml")]))
+        .exits(0);
+    let node = Node::new();
+    node.configure(json!({"metrics_file": node.path("metrics")}));
+    node.action(DENIED);
+    node.publish("v1");
+    node.check().exits(1);
+    let _retry = node.start_applying("v1");
+    let rules = include_str!("../../../packaging/alerts.yml");
+    for name in rules
+        .split(|c: char| !c.is_alphabetic() && c != '_')
+        .filter(|it| it.starts_with("pcluster_check"))
+    {
+        assert_has(&node.read("metrics"), &format!("# TYPE {name} gauge"));
+    }
+}

@@ -115,6 +115,7 @@ fn the_record_and_then_the_checkpoint_are_durable_before_the_action_starts() {
             &state,
             &checkpoint[1..],
             &action,
+            &record("failures.json"),
             &checkpoint,
             &state
         ]
@@ -139,4 +140,25 @@ fn waiting_does_not_reread_an_unchanged_report() {
     };
     assert!(opens(REPORTS) > 1);
     assert_eq!(opens(REPORT), 1);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
+    let head = crate::fleet::cluster(0);
+    (2..2000).for_each(|number| {
+        crate::fleet::forge(&head, &format!("n{number}"), serde_json::json!({}))
+    });
+    // Every report is good, so a wait that went on to read them all would succeed.
+    let slow = [
+        "strace",
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        "inject=openat:delay_enter=100000",
+    ];
+    run(&mut head.command_under(&slow, &["fleet", "wait", "--timeout", "1s"]))
+        .exits(1)
+        .complains("Timed out after 1s");
 }

@@ -93,3 +93,18 @@ fn a_lack_of_processes_is_not_blamed_on_shared_storage() {
         .exits(4)
         .complains("this node has run out of processes");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_report_that_a_user_can_have_forged_is_not_believed() {
+    let node = Node::with_applied("v1");
+    node.chmod(REPORTS, 0o777);
+    node.run(&["doctor"])
+        .exits(1)
+        .prints("any user can write to");
+    node.run(&["fleet"]).exits(0);
+    std::os::unix::fs::chown(node.path(REPORT), Some(54321), None).unwrap();
+    node.run(&["fleet"])
+        .exits(1)
+        .prints("1 unreadable  n1  an ordinary user");
+}

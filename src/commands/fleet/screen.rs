@@ -1,0 +1,51 @@
+//! Makes text fit one screen, whatever the size of the fleet.
+
+use crate::base::hostlist;
+use crate::base::node_name::NodeName;
+use crate::base::text::{escape, shorten};
+
+const COLUMNS: usize = 80;
+/// What a heading and a few notes leave of 24 lines.
+pub const ROWS: usize = 16;
+const HOSTS_BYTES: usize = 100;
+const CAUSE_BYTES: usize = 400;
+
+/// The lines that `text` takes on the screen.
+pub fn height(text: &str) -> usize {
+    text.lines()
+        .map(|line| line.chars().count().div_ceil(COLUMNS).max(1))
+        .sum()
+}
+
+/// Which of the `candidates`, the most important first, fit. The first `always` do in any case.
+pub fn fitting(
+    candidates: impl Iterator<Item = (usize, String)>,
+    always: usize,
+) -> Vec<(usize, String)> {
+    let (mut used, mut chosen) = (0, Vec::new());
+    for (place, text) in candidates {
+        used += height(&text);
+        if used > ROWS && chosen.len() >= always {
+            break;
+        }
+        chosen.push((place, text));
+    }
+    chosen.sort();
+    chosen
+}
+
+/// `names` are in natural order.
+pub fn hosts<'a>(names: impl IntoIterator<Item = &'a NodeName>) -> String {
+    let list = hostlist::fold(names).join(",");
+    match list.get(..HOSTS_BYTES).filter(|_| list.len() > HOSTS_BYTES) {
+        Some(start) => format!(
+            "{},...",
+            start.rsplit_once(',').map_or(start, |(whole, _)| whole)
+        ),
+        None => list,
+    }
+}
+
+pub fn cause(text: &str) -> String {
+    shorten(&escape(text), CAUSE_BYTES)
+}

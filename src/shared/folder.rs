@@ -1,0 +1,237 @@
+//! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
+
+use std::collections::HashMap;
+use std::fs::{self, FileType, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread;
+
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::base::node_name::NodeName;
+use crate::base::text::shorten;
+use crate::base::time::Timestamp;
+use crate::config::Settings;
+use crate::sys::atomic;
+use crate::sys::file::{self, Content};
+use crate::sys::worker::{Sender, Worker};
+
+/// On NFS every file costs a round trip, so the readers mostly wait.
+const READERS: usize = 16;
+
+pub fn path(directory: &Path, node: &NodeName) -> PathBuf {
+    directory.join(format!("{node}.json"))
+}
+
+/// Not its parents: the shared directory may be a mount that is missing.
+pub fn create_in_worker(directory: &Path) -> io::Result<()> {
+    match fs::create_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created,
+    }
+}
+
+pub fn write_in_worker(
+    directory: &Path,
+    node: &NodeName,
+    content: &impl Serialize,
+) -> io::Result<()> {
+    create_in_worker(directory)?;
+    let mut text = serde_json::to_vec(content)?;
+    text.push(b'\n');
+    atomic::PUBLIC.replace(&path(directory, node), &text)
+}
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub modified_at: DateTime<Utc>,
+    changed_at: (i64, i64),
+    inode: u64,
+    size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stored<T> {
+    /// `None` if the file could not be read, so that it is tried again.
+    pub stamp: Option<Stamp>,
+    pub content: Result<T, String>,
+}
+
+pub type Files<T> = HashMap<NodeName, Stored<T>>;
+
+#[derive(Serialize, Deserialize)]
+enum Progress<T> {
+    Working,
+    Unchanged(NodeName),
+    Read(NodeName, Stored<T>),
+    Done,
+}
+
+pub trait NodeFile: Serialize + DeserializeOwned + Send + Sync {
+    const MAX_BYTES: u64;
+
+    fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String>;
+}
+
+/// Reads the files of the `wanted` nodes, except those unchanged since `known`.
+/// The timeout is for each step, not for the whole listing.
+pub fn read<T: NodeFile>(
+    settings: &Settings,
+    directory: &Path,
+    wanted: impl Fn(&NodeName) -> bool,
+    mut known: Files<T>,
+) -> io::Result<Files<T>> {
+    let job = |sender: &mut Sender| {
+        let listed = list(directory, wanted, || {
+            sender.send(Ok(Progress::<T>::Working))
+        });
+        let done = listed.and_then(|files| {
+            read_all(
+                directory,
+                &trusted_writers(settings, directory),
+                files,
+                &known,
+                sender,
+            )
+        });
+        sender.send(done.map(|()| Progress::<T>::Done));
+    };
+    let mut worker = Worker::start(settings.limit(directory), job)?;
+    let mut files = Files::with_capacity(known.len());
+    loop {
+        match worker.receive()? {
+            Progress::Working => {}
+            Progress::Unchanged(node) => files.extend(known.remove_entry(&node)),
+            Progress::Read(node, stored) => files.extend([(node, stored)]),
+            Progress::Done => break,
+        }
+    }
+    worker.finish();
+    Ok(files)
+}
+
+/// Whose files to believe in a directory that anyone can write to. Empty for any other directory.
+fn trusted_writers(settings: &Settings, directory: &Path) -> Vec<u32> {
+    /// Who root is on an export with `root_squash`.
+    const NOBODY: u32 = 65534;
+    let open = directory
+        .metadata()
+        .ok()
+        .filter(|it| it.mode() & 0o002 != 0);
+    let publisher = || settings.trigger_file.metadata().map_or(0, |it| it.uid());
+    open.map(|it| vec![0, NOBODY, it.uid(), publisher()])
+        .unwrap_or_default()
+}
+
+pub fn list(
+    directory: &Path,
+    wanted: impl Fn(&NodeName) -> bool,
+    mut show_progress: impl FnMut(),
+) -> io::Result<Vec<(NodeName, FileType)>> {
+    let mut files = Vec::new();
+    for (count, entry) in file::if_present(fs::read_dir(directory))?
+        .into_iter()
+        .flatten()
+        .enumerate()
+    {
+        let entry = entry?;
+        let name = entry.file_name();
+        let node = name
+            .to_str()
+            .and_then(|name| name.strip_suffix(".json")?.parse().ok());
+        if let Some(node) = node.filter(&wanted) {
+            files.extend(file::if_present(entry.file_type())?.map(|kind| (node, kind)));
+        }
+        if count % 100 == 0 {
+            show_progress();
+        }
+    }
+    Ok(files)
+}
+
+fn read_all<T: NodeFile>(
+    directory: &Path,
+    trusted: &[u32],
+    files: Vec<(NodeName, FileType)>,
+    known: &Files<T>,
+    sender: &mut Sender,
+) -> io::Result<()> {
+    let readers = READERS.min(files.len());
+    let (queue, sender) = (Mutex::new(files.into_iter()), Mutex::new(sender));
+    let next = || queue.lock().ok()?.next();
+    let reader = || {
+        while let Some((node, kind)) = next() {
+            let progress = read_one(directory, trusted, node, kind, known);
+            if let Ok(mut sender) = sender.lock() {
+                sender.send(Ok(progress));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        (0..readers).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, reader).map(drop))
+    })
+}
+
+fn read_one<T: NodeFile>(
+    directory: &Path,
+    trusted: &[u32],
+    node: NodeName,
+    kind: FileType,
+    known: &Files<T>,
+) -> Progress<T> {
+    let path = path(directory, &node);
+    if known
+        .get(&node)
+        .and_then(|stored| stored.stamp)
+        .is_some_and(|stamp| stamp.matches(&path))
+    {
+        return Progress::Unchanged(node);
+    }
+    // Opening a device can have effects of its own.
+    let content = if kind.is_file() {
+        file::read_unless_link(&path, T::MAX_BYTES)
+    } else {
+        Err(file::not_regular())
+    };
+    let (stamp, content) = match content {
+        Ok(Some(Content { bytes, metadata })) => {
+            let is_forgeable = metadata.mode() & 0o002 != 0
+                || !(trusted.is_empty() || trusted.contains(&metadata.uid()));
+            let parsed = if is_forgeable {
+                Err("an ordinary user can have written it".to_owned())
+            } else {
+                T::parse(&node, &bytes)
+            };
+            (Some(Stamp::of(&metadata)), parsed)
+        }
+        Ok(None) => return Progress::Working,
+        Err(error) => (None, Err(error.to_string())),
+    };
+    let content = content.map_err(|cause| shorten(&cause, 200));
+    Progress::Read(node, Stored { stamp, content })
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            modified_at: file::modified_at(metadata),
+            changed_at: (metadata.ctime(), metadata.ctime_nsec()),
+            inode: metadata.ino(),
+            size: metadata.len(),
+        }
+    }
+
+    pub fn changed_at(self) -> Option<Timestamp> {
+        Some(DateTime::from_timestamp(self.changed_at.0, 0)?.into())
+    }
+
+    pub fn matches(self, path: &Path) -> bool {
+        path.symlink_metadata()
+            .is_ok_and(|metadata| Self::of(&metadata) == self)
+    }
+}

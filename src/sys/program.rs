@@ -1,0 +1,103 @@
+//! Other programs, run as an argv and with a deadline.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use wait_timeout::ChildExt;
+
+use super::file;
+use super::process::describe_exit;
+use crate::base::text::shorten;
+use crate::base::time::spoken;
+
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+
+pub fn on_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .filter(|it| it.is_absolute())
+        .collect()
+}
+
+pub fn find(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    directories
+        .into_iter()
+        .map(|it| it.join(name))
+        .find(|it| it.is_file())
+}
+
+/// Returns what the program printed. An error has its last words.
+pub fn run(command: &mut Command, limit: Duration) -> io::Result<String> {
+    Running::start(command, limit)?.finish()
+}
+
+/// Its output goes to files in memory, so that several can run without a thread to drain each.
+pub struct Running {
+    name: String,
+    child: Child,
+    outputs: [File; 2],
+    limit: Duration,
+    started: Instant,
+}
+
+impl Running {
+    pub fn start(command: &mut Command, limit: Duration) -> io::Result<Self> {
+        let name = command.get_program().display().to_string();
+        let output = || memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map(File::from);
+        let outputs = [output()?, output()?];
+        command
+            .stdin(Stdio::null())
+            .stdout(outputs[0].try_clone()?)
+            .stderr(outputs[1].try_clone()?);
+        let child = command
+            .spawn()
+            .map_err(|error| io::Error::other(format!("{name} could not start: {error}")))?;
+        Ok(Self {
+            name,
+            child,
+            outputs,
+            limit,
+            started: Instant::now(),
+        })
+    }
+
+    pub fn finish(mut self) -> io::Result<String> {
+        let name = &self.name;
+        let Some(status) = self
+            .child
+            .wait_timeout(self.limit.saturating_sub(self.started.elapsed()))?
+        else {
+            return Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("{name} timed out after {}", spoken(self.limit)),
+            ));
+        };
+        let [stdout, stderr] = self.outputs.each_ref().map(|mut output| -> io::Result<_> {
+            output.rewind()?;
+            Ok(String::from_utf8_lossy(&file::read_up_to(output, MAX_OUTPUT_BYTES)?).into_owned())
+        });
+        if status.success() {
+            return stdout;
+        }
+        let said = stdout? + "\n" + &stderr?;
+        let last = said
+            .lines()
+            .map(str::trim)
+            .rfind(|line| !line.is_empty())
+            .map(|it| format!(": {}", shorten(it, 600)));
+        Err(io::Error::other(format!(
+            "{name} {}{}",
+            describe_exit(status),
+            last.unwrap_or_default()
+        )))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.try_wait());
+    }
+}
