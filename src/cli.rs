@@ -11,6 +11,7 @@ use crate::base::text::escape;
 use crate::base::version::Version;
 use crate::config::duration::{self, Timeout};
 use crate::config::flags::SettingFlags;
+use crate::policy::gate::Batch;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -68,6 +69,9 @@ pub enum Command {
     Publish(PublishFlags),
     /// Show which nodes have the published version, and why the others do not
     Fleet(FleetFlags),
+    /// Apply a version to a canary and then in batches, and halt if it fails
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
     /// Leave the node fit for the stock script. The packages run this on removal.
     #[command(hide = true)]
     HandBack,
@@ -153,6 +157,66 @@ pub enum FleetCommand {
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         older_than: Duration,
     },
+}
+
+#[derive(Subcommand)]
+pub enum RolloutCommand {
+    /// Shut a gate for one version, publish it, and drive it through the fleet
+    Start(StartFlags),
+    /// Let no further node start
+    Halt {
+        /// Why, for `fleet` and `doctor` to show
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Go on after a halt, or after the driver has ended; what is not given stays as it was
+    Resume(DriveFlags),
+    /// Lift the gate for every node at once
+    Release,
+}
+
+#[derive(Args)]
+pub struct StartFlags {
+    /// The version to publish
+    #[arg(
+        id = "new_version",
+        value_name = "VERSION",
+        required_unless_present = "next",
+        conflicts_with = "next"
+    )]
+    pub version: Option<Version>,
+    /// Publish nothing, and gate whichever version `pcluster update-cluster` publishes next
+    #[arg(long)]
+    pub next: bool,
+    /// Go on although some nodes would ignore the gate
+    #[arg(long)]
+    pub allow_ungated: bool,
+    /// Publish even on a ParallelCluster head node
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub drive: DriveFlags,
+}
+
+#[derive(Args)]
+pub struct DriveFlags {
+    /// These nodes go first, together [default: one node]
+    #[arg(long, value_name = "HOSTLIST")]
+    pub canary: Option<String>,
+    /// After the canary, at most this many nodes are at work at once [default: 25%]
+    #[arg(long, value_name = "N|N%")]
+    pub batch: Option<Batch>,
+    /// Halt when more than N nodes have failed [default: 0]
+    #[arg(long, value_name = "N")]
+    pub max_failed: Option<usize>,
+    /// Wait this long after the canary has succeeded [default: 0]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub soak: Option<Duration>,
+    /// Stop driving after this long, and leave the gate as it is [default: never]
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Timeout>,
+    #[command(flatten)]
+    pub expected: ExpectedNodes,
 }
 
 #[derive(Args)]

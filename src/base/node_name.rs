@@ -74,7 +74,14 @@ fn natural_key(name: &str) -> impl Iterator<Item = (Option<usize>, &[u8])> {
 
 impl Ord for NodeName {
     fn cmp(&self, other: &Self) -> Ordering {
-        let natural = natural_key(&self.0).cmp(natural_key(&other.0));
+        // A fleet's names share long prefixes, so the comparison starts at the run in which they differ.
+        let (a, b) = (self.0.as_bytes(), other.0.as_bytes());
+        let common = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+        let is_digit = |at: usize| a[at].is_ascii_digit();
+        let start = (1..common)
+            .rfind(|&at| is_digit(at) != is_digit(at - 1))
+            .unwrap_or(0);
+        let natural = natural_key(&self.0[start..]).cmp(natural_key(&other.0[start..]));
         natural.then_with(|| self.0.cmp(&other.0))
     }
 }

@@ -7,6 +7,7 @@ mod hand_back;
 mod output;
 mod pause;
 mod publish;
+mod rollout;
 mod status;
 
 use crate::cli::{CheckFlags, Cli, Command};
@@ -34,6 +35,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Doctor { json } => doctor::run(&cli.settings, json),
         Command::Publish(flags) => publish::run(&settings()?, &flags),
         Command::Fleet(flags) => fleet::run(&settings()?, flags),
+        Command::Rollout(command) => rollout::run(&settings()?, command),
         Command::HandBack => hand_back::run(&cli.settings),
     }
 }

@@ -9,7 +9,7 @@ use crate::node::{self, identity, records};
 use crate::policy::pause::Pause;
 use crate::sys;
 
-/// The reason travels in the node's report.
+/// The reason travels in a file that many machines read.
 const MAX_REASON_BYTES: usize = 512;
 
 pub fn pause(
@@ -20,14 +20,7 @@ pub fn pause(
     if node::dna::read_or_empty(settings).is_head_node() {
         return Err(Error::Usage("this is a head node, where a pause would hold nothing; run `pause` on the nodes, or hold the fleet with `rollout start` and `rollout halt`".to_owned()));
     }
-    if reason
-        .as_ref()
-        .is_some_and(|reason| reason.len() > MAX_REASON_BYTES)
-    {
-        return Err(Error::Usage(format!(
-            "--reason is longer than {MAX_REASON_BYTES} bytes"
-        )));
-    }
+    let reason = checked(reason)?;
     let since = sys::now();
     let until = duration.map(|duration| since.plus(duration.0));
     let pause = Pause {
@@ -53,6 +46,18 @@ pub fn pause(
         ));
     }
     Ok(Exit::Success)
+}
+
+pub fn checked(reason: Option<String>) -> Result<Option<String>> {
+    if reason
+        .as_ref()
+        .is_some_and(|it| it.len() > MAX_REASON_BYTES)
+    {
+        return Err(Error::Usage(format!(
+            "--reason is longer than {MAX_REASON_BYTES} bytes"
+        )));
+    }
+    Ok(reason)
 }
 
 pub fn resume(settings: &Settings) -> Result<Exit> {

@@ -5,21 +5,14 @@ use crate::base::version::Version;
 use crate::cli::PublishFlags;
 use crate::config::Settings;
 use crate::error::{Error, Exit, Result};
+use crate::head::gatekeeper;
 use crate::node::{self, identity};
-use crate::shared::trigger;
 
 pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
-    if !flags.force && node::dna::read_or_empty(settings).is_head_node() {
-        return Err(Error::Usage(
-            "this is a ParallelCluster head node: `pcluster update-cluster` already publishes, and a \
-             made-up version would start the action on every node; use --force if the fleet has a \
-             custom action"
-                .to_owned(),
-        ));
-    }
+    refuse_head_node(settings, flags.force)?;
     // A mistake in the node list should come out before the fleet is set in motion.
     let survey = fleet::survey(settings, &flags.expected)?;
-    let replaced = trigger::replace(settings, &flags.version)?;
+    let replaced = gatekeeper::publish(settings, &flags.version)?;
     let replaced = replaced.as_ref().map_or("no version", Version::as_str);
     let (version, user) = (&flags.version, identity::user());
     output::announce(
@@ -31,4 +24,16 @@ pub fn run(settings: &Settings, flags: &PublishFlags) -> Result<Exit> {
     } else {
         Ok(Exit::Success)
     }
+}
+
+pub fn refuse_head_node(settings: &Settings, force: bool) -> Result<()> {
+    if !force && node::dna::read_or_empty(settings).is_head_node() {
+        return Err(Error::Usage(
+            "this is a ParallelCluster head node: `pcluster update-cluster` already publishes, and a \
+             made-up version would start the action on every node; use --force if the fleet has a \
+             custom action"
+                .to_owned(),
+        ));
+    }
+    Ok(())
 }

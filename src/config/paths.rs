@@ -8,6 +8,9 @@ pub const CHECKPOINT: &str = "/opt/parallelcluster/scripts/update_checkpoint";
 pub const LOG: &str = "/var/log/parallelcluster/pcluster-check-update.log";
 pub const LOCK: &str = "/run/pcluster-check-update.lock";
 pub const STUCK_WORKERS: &str = "/run/pcluster-check-update.stuck";
+/// On the head node: one driver of a rollout at a time, and one writer of its gate.
+pub const DRIVER_LOCK: &str = "/run/pcluster-check-update.driver.lock";
+pub const GATE_LOCK: &str = "/run/pcluster-check-update.gate.lock";
 pub const RECORDS: &str = "/var/lib/pcluster-check-update";
 
 pub const SCRIPTS: &str = "/opt/parallelcluster/scripts";

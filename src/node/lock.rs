@@ -3,7 +3,8 @@
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use fs2::FileExt;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
@@ -20,15 +21,31 @@ pub struct Lock(File);
 
 impl Lock {
     pub fn take(settings: &Settings) -> Result<Self> {
-        Self::take_with(settings, FileExt::try_lock_exclusive)
+        Self::take_with(settings.root.join(paths::LOCK), FileExt::try_lock_exclusive)
     }
 
     pub fn wait_for(settings: &Settings) -> Result<Self> {
-        Self::take_with(settings, FileExt::lock_exclusive)
+        Self::take_with(settings.root.join(paths::LOCK), FileExt::lock_exclusive)
     }
 
-    fn take_with(settings: &Settings, lock: fn(&File) -> io::Result<()>) -> Result<Self> {
-        let path = settings.root.join(paths::LOCK);
+    /// For the other locks in `paths`.
+    pub fn take_within(settings: &Settings, name: &str, patience: Duration) -> Result<Self> {
+        let deadline = Instant::now() + patience;
+        Self::take_with(settings.root.join(name), |file| {
+            loop {
+                match FileExt::try_lock_exclusive(file) {
+                    Err(error)
+                        if error.kind() == ErrorKind::WouldBlock && Instant::now() < deadline =>
+                    {
+                        std::thread::sleep(Duration::from_millis(20))
+                    }
+                    taken => return taken,
+                }
+            }
+        })
+    }
+
+    fn take_with(path: PathBuf, lock: impl Fn(&File) -> io::Result<()>) -> Result<Self> {
         let file = open(&path).map_err(Error::local("open the lock", &path))?;
         match lock(&file) {
             Ok(()) => Ok(Self(file)),

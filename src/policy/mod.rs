@@ -3,6 +3,7 @@
 pub mod chef;
 pub mod dna;
 pub mod fleet;
+pub mod gate;
 pub mod history;
 pub mod mounts;
 pub mod node;

@@ -1,6 +1,5 @@
 //! The dna files that the head node writes for an update.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -71,8 +70,7 @@ enum Text {
 
 pub fn read(settings: &Settings, path: &Path) -> Result<SharedDna> {
     let job = || {
-        // NFS remembers a failed lookup for half a minute, unless the directory is opened again.
-        drop(File::open(file::directory_of(path)));
+        file::forget_missing_names(path);
         match file::read(path, MAX_BYTES) {
             Ok(Some(content)) => Ok(String::from_utf8(content.bytes)
                 .map_or_else(|_| Text::Missing("is not UTF-8".to_owned()), Text::Read)),

@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod dna;
 pub mod folder;
+pub mod gate;
 pub mod history;
 pub mod inspect;
 pub mod reports;

@@ -47,6 +47,11 @@ fn open_with(path: &Path, flags: i32) -> io::Result<(File, Metadata)> {
     Ok((file, metadata))
 }
 
+/// NFS remembers a failed lookup for half a minute, unless the directory is opened again.
+pub fn forget_missing_names(path: &Path) {
+    drop(File::open(directory_of(path)));
+}
+
 pub fn not_regular() -> io::Error {
     io::Error::other("not a regular file")
 }

@@ -69,7 +69,10 @@ impl Tick<'_> {
         };
         let record = Record {
             applied_version: self.facts.applied_version().cloned(),
-            attempt: Some(Attempt::begin(version.clone(), earlier.as_ref(), run)),
+            attempt: Some(Attempt {
+                after_failure_of: self.facts.failed_before(version).cloned(),
+                ..Attempt::begin(version.clone(), earlier.as_ref(), run)
+            }),
             action_group: Some(child.identity.clone()),
             action_runs_chef: runs_chef,
             mounts: ledger,
@@ -103,7 +106,11 @@ impl Tick<'_> {
                 .map_err(checkpoint::unwritable(path))?,
             None => checkpoint::empty(path)?,
         }
-        self.facts.checkpoint = before.checkpoint;
+        self.facts = Facts {
+            record: self.facts.record.clone(),
+            record_damaged: false,
+            ..before.clone()
+        };
         // A damaged record made the checkpoint worthless. The unfinished attempt now does the same.
         if before.record_damaged {
             return Ok(());
@@ -149,6 +156,10 @@ fn child_body(
         (
             "PCLUSTER_UPDATE_PREVIOUS_VERSION",
             or_empty(facts.applied_version()),
+        ),
+        (
+            "PCLUSTER_UPDATE_FAILED_VERSION",
+            or_empty(facts.failed_before(version)),
         ),
         ("PCLUSTER_UPDATE_ATTEMPT", number.to_string()),
     ];

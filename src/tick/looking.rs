@@ -1,6 +1,6 @@
 //! The node as a tick would find it, seen without the lock and without a write.
 
-use super::mounts;
+use super::{holds, mounts};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::node::{self, checkpoint, identity, records};
@@ -18,9 +18,13 @@ pub struct Look {
 
 pub fn look(settings: &Settings) -> Result<Look> {
     let dna = node::dna::read_unless_head_node(settings)?;
-    let trigger = trigger::read(settings);
+    let mut trigger = trigger::read(settings);
     let (mut facts, damage, supervised) = read_node(settings)?;
     mounts::recheck(settings, &mut facts)?;
+    if let (Ok(trigger), false) = (&mut trigger, supervised) {
+        // An unreadable gate shows as a hold.
+        let _ = holds::ask_gate(settings, &mut facts, trigger);
+    }
     let mut view = View::of(
         identity::name(settings),
         trigger.as_ref().ok(),

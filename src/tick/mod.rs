@@ -3,6 +3,7 @@
 mod attempt;
 mod closing;
 pub mod hand_back;
+mod holds;
 pub mod looking;
 mod mounts;
 mod recovery;
@@ -17,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::node::log::Log;
 use crate::node::{self, checkpoint, identity, metrics, records};
 use crate::policy::node::decision::{Decision, Facts, decide};
+use crate::policy::node::hold::Gating;
 use crate::policy::node::view::{TRIGGER_IS_GONE, View};
 use crate::policy::status::FailureKind;
 use crate::shared::trigger;
@@ -47,6 +49,9 @@ impl<'a> Tick<'a> {
         self.read_inputs()?;
         node::dna::read_unless_head_node(self.settings)?;
         mounts::recheck(self.settings, &mut self.facts)?;
+        if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
+            holds::ask_gate(self.settings, &mut self.facts, trigger)?;
+        }
         match records::attempt_in_progress(&self.facts.record) {
             Some(attempt) => self.log.info(format_args!(
                 "Decision: do nothing, because another run is applying {}",
@@ -71,6 +76,7 @@ impl<'a> Tick<'a> {
                 | Error::MountsMissing(_)
                 | Error::ForcedWhilePaused,
             ) => self.view(false),
+            Err(Error::Shared { .. }) if self.facts.gating.hold().is_some() => self.view(false),
             Err(fault @ Error::Shared { .. }) => self.view(false).stopped_by(None, fault),
             Err(fault) => self.view(false).stopped_by(Some(FailureKind::Local), fault),
         };
@@ -104,6 +110,9 @@ impl<'a> Tick<'a> {
         if mounts::recheck(self.settings, &mut self.facts)? {
             records::state(self.settings).store(&self.facts.record)?;
         }
+        if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
+            holds::ask_gate(self.settings, &mut self.facts, trigger)?;
+        }
         match self.decide(force)? {
             Some(version) => self.attempt(&version, force),
             None => Ok(()),
@@ -131,19 +140,23 @@ impl<'a> Tick<'a> {
     fn attempt(&mut self, version: &Version, force: bool) -> Result<()> {
         let mut before = self.facts.clone();
         let started = self.start(version)?;
-        // `pause` stores the pause and then looks for an attempt. This is the reverse, so either
-        // the pause holds, or the admin is told that the action goes on.
-        self.read_holds()?;
-        before.pause.clone_from(&self.facts.pause);
-        if let Decision::Held(_) = decide(Some(version), &before, force, sys::now()) {
+        let is_gated = before.gating == Gating::Released;
+        let verdict = self.may_release(version, &mut before, force);
+        if !matches!(verdict, Ok(true)) {
             self.withdraw(started, before)?;
-            return self.decide(force).map(drop);
+            self.log
+                .info(format_args!("The start of {version} is taken back"));
+            return verdict.and_then(|_| self.decide(force).map(drop));
         }
-        let reporting = self.start_telling(self.view(true))?;
+        let reporting = if is_gated {
+            None
+        } else {
+            self.start_telling(self.view(true))?
+        };
         let result = self.watch(started, reporting);
 
         // The report must answer what is published now, which may be a rollback.
-        let _ = self.read_holds();
+        let _ = holds::read_local(self.settings, &mut self.facts);
         self.trigger = trigger::read(self.settings)
             .inspect_err(|error| self.log.warning(error))
             .ok();
@@ -151,12 +164,25 @@ impl<'a> Tick<'a> {
         result
     }
 
-    fn read_holds(&mut self) -> Result<()> {
-        self.facts.pause = records::pause(self.settings)
-            .load_unless_damaged()?
-            .ok()
-            .flatten();
-        Ok(())
+    /// Reads the holds once more, now that the attempt is on record.
+    ///
+    /// Whoever sets a hold does so first, and then looks for an attempt or its report. This is the
+    /// reverse order, so either the hold is seen here, or the attempt is seen there.
+    fn may_release(&mut self, version: &Version, before: &mut Facts, force: bool) -> Result<bool> {
+        if before.gating == Gating::Released {
+            before.gating = Gating::Shut;
+            let reporting = self.start_telling(self.view(true))?;
+            let is_reported = reporting.is_some_and(|it| it.finish(self.settings, self.log));
+            if let Some(trigger) = self.trigger.as_mut().filter(|_| is_reported) {
+                holds::ask_gate(self.settings, before, trigger)?;
+            }
+        }
+        holds::read_local(self.settings, before)?;
+        let is_held = matches!(
+            decide(Some(version), before, force, sys::now()),
+            Decision::Held(_)
+        );
+        Ok(!is_held && target(&self.trigger) == Some(version))
     }
 
     fn read_inputs(&mut self) -> Result<()> {

@@ -16,6 +16,7 @@ mod proof;
 mod publish;
 mod reports;
 mod retry;
+mod rollout;
 mod settings;
 mod status;
 mod stored_formats;

@@ -12,7 +12,7 @@ use crate::config::{Action, Settings, paths};
 use crate::node::{lock, records};
 use crate::policy::dna::Dna;
 use crate::shared::inspect::{self, Entry, Folder};
-use crate::shared::{history, reports, trigger};
+use crate::shared::{gate, history, reports, trigger};
 use crate::sys::{self, file, program};
 
 type Findings = Vec<(&'static str, Finding)>;
@@ -63,7 +63,22 @@ pub fn shared_storage(settings: &Settings, dna: &Dna) -> Findings {
         ("trigger-permissions", permissions(settings, path)),
         ("shared-mount", mount(settings, dna)),
         ("reports", reports(settings, dna)),
+        ("rollout", rollout(settings)),
     ]
+}
+
+fn rollout(settings: &Settings) -> Finding {
+    match gate::read(settings).and_then(|found| Ok(found.current()?.cloned())) {
+        Ok(None) => ok("no rollout is open"),
+        Ok(Some(gate)) => warning(
+            gate,
+            "unless its driver is running: `rollout resume` or `rollout release` on the head node",
+        ),
+        Err(error) => failed(
+            format_args!("{error}; no node starts a new version"),
+            "`rollout release` on the head node",
+        ),
+    }
 }
 
 fn reports(settings: &Settings, dna: &Dna) -> Finding {

@@ -45,6 +45,14 @@ impl Progress {
         Self::Bar(bar.with_finish(indicatif::ProgressFinish::AndClear))
     }
 
+    /// Runs `print` with the bar out of its way.
+    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Bar(bar) => bar.suspend(print),
+            Self::Lines { .. } => print(),
+        }
+    }
+
     pub fn show(&mut self, fleet: &Fleet) -> Result<()> {
         let summary = render::summary(fleet);
         match self {

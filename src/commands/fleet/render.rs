@@ -17,7 +17,9 @@ use crate::error::Result;
 use crate::head::survey::Survey;
 use crate::policy::fleet::verdict::{Absence, Standing, Verdict};
 use crate::policy::fleet::{Fleet, Group};
+use crate::policy::gate::{Act, Gate};
 use crate::policy::status::State;
+use crate::shared::gate::{self, Found};
 use crate::shared::history;
 
 #[derive(Serialize)]
@@ -27,6 +29,14 @@ struct Json<'a> {
     converged: bool,
     nodes: Vec<&'a Verdict>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
+    rollout: Option<Rollout<'a>>,
+}
+
+#[derive(Serialize)]
+struct Rollout<'a> {
+    version: Option<&'a Version>,
+    started: &'a Act,
+    halted: Option<&'a Act>,
 }
 
 pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
@@ -44,7 +54,16 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
     {
         left_out.entry(absence).or_default().push(node);
     }
+    let found = (!view.hostlist)
+        .then(|| gate::read(&survey.settings).ok())
+        .flatten();
+    let gate = found.as_ref().map_or(Ok(None), Found::current);
     if view.json {
+        let rollout = gate.ok().flatten().map(|it| Rollout {
+            version: it.version.as_ref(),
+            started: &it.started,
+            halted: it.halted.as_ref(),
+        });
         let version = fleet.publish.trigger.version.as_ref();
         return output::json(&Json {
             format: Format,
@@ -52,6 +71,7 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
             converged: fleet.converged(),
             nodes: nodes.collect(),
             left_out,
+            rollout,
         });
     }
     if view.hostlist {
@@ -81,6 +101,11 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
             .iter()
             .map(|it| escape(it).into_owned()),
     );
+    let rollout = gate.map_or_else(
+        |error| Some(error.to_string()),
+        |it| it.map(Gate::to_string),
+    );
+    lines.extend(rollout.map(|it| screen::cause(&it) + "."));
     output::lines(&(lines.join("\n") + "\n"))
 }
 

@@ -127,6 +127,10 @@ impl Output {
         if !line.contains(char::is_alphanumeric) || line.starts_with('+') {
             return;
         }
+        // Nor is a shell's complaint about the locale that Chef sets.
+        if line.contains("warning: setlocale") {
+            return;
+        }
         let (line, lowercase) = (shorten(line, MAX_CAUSE_BYTES), line.to_lowercase());
         self.is_traceback |= line.contains("Traceback (most recent call last)");
         if !lowercase.contains("warning")

@@ -3,6 +3,7 @@
 pub mod cause;
 pub mod node_list;
 pub mod reading;
+pub mod rollout;
 pub mod slurm;
 pub mod verdict;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::hold::Hold;
+use super::hold::{Gating, Hold};
 use super::record::{Attempt, Phase, Record};
 use crate::base::time::Timestamp;
 use crate::base::version::{Checkpoint, Trigger, Version};
@@ -17,6 +17,7 @@ pub struct Facts {
     /// The record exists but cannot be read, so it may have been hiding an unfinished attempt.
     pub record_damaged: bool,
     pub pause: Option<Pause>,
+    pub gating: Gating,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +64,10 @@ pub fn decide<'a>(
     if let Some((attempt, due)) = attempt.and_then(|it| Some((it, it.held_until(now)?))) {
         return Decision::RetryNotDue(attempt, due);
     }
+    // A node that has started goes on retrying.
+    if let Some(hold) = facts.gating.hold().filter(|_| attempt.is_none()) {
+        return Decision::Held(hold);
+    }
     let why = match attempt {
         _ if facts.checkpoint.version() == Some(target) => Why::Unfinished,
         Some(_) => Why::Retry,
@@ -89,6 +94,22 @@ impl Facts {
     /// The checkpoint outranks the record, because the stock script writes only the checkpoint.
     pub fn applied_version(&self) -> Option<&Version> {
         (self.finished_version()).or(self.record.applied_version.as_ref())
+    }
+
+    /// Only a node that is about to start a version looks at the gate.
+    pub fn must_ask_gate(&self, trigger: &Trigger, now: Timestamp) -> bool {
+        let decision = decide(trigger.version.as_ref(), self, false, now);
+        matches!(decision, Decision::Run(version, _) if self.attempt_at(version).is_none())
+    }
+
+    /// The other version that has failed here since the last success, which `version` may be undoing.
+    pub fn failed_before(&self, version: &Version) -> Option<&Version> {
+        let attempt = self.open_attempt()?;
+        if attempt.version == *version {
+            attempt.after_failure_of.as_ref()
+        } else {
+            Some(&attempt.version)
+        }
     }
 
     /// The latest attempt, unless it or anything since has succeeded.

@@ -48,6 +48,8 @@ pub struct Attempt {
     /// The latest failure of this version. It outlasts the start of a retry, for `status` to show.
     pub last_failure: Option<Failure>,
     pub phase: Phase,
+    /// Another version, which failed just before this one was first tried.
+    pub after_failure_of: Option<Version>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +133,7 @@ impl Attempt {
             retry_gap_seconds: earlier.map_or(0, |it| it.retry_gap_seconds),
             last_failure: earlier.and_then(|it| it.last_failure.clone()),
             phase: Phase::Running(run),
+            after_failure_of: None,
         }
     }
 
