@@ -72,6 +72,9 @@ pub enum Command {
     /// Apply a version to a canary and then in batches, and halt if it fails
     #[command(subcommand)]
     Rollout(RolloutCommand),
+    /// Mend the dna files that nodes need for an update
+    #[command(subcommand)]
+    Dna(DnaCommand),
     /// Leave the node fit for the stock script. The packages run this on removal.
     #[command(hide = true)]
     HandBack,
@@ -173,6 +176,23 @@ pub enum RolloutCommand {
     Resume(DriveFlags),
     /// Lift the gate for every node at once
     Release,
+}
+
+#[derive(Subcommand)]
+pub enum DnaCommand {
+    /// Write each launch template's dna for the published version, on the head node
+    ///
+    /// It asks EC2 through the `aws` program. Do not run it after an update has failed and before
+    /// its rollback is published: ParallelCluster deletes the files on purpose then, and sharing
+    /// them again would let waiting nodes apply the failed version.
+    Share {
+        /// Ask EC2, but write nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// How long to wait for the templates to carry the published version
+        #[arg(long, value_name = "DURATION", default_value = "5m")]
+        timeout: Timeout,
+    },
 }
 
 #[derive(Args)]

@@ -33,6 +33,8 @@ pub enum Error {
     Survivor(String),
     #[error("{0}")]
     MountsMissing(String),
+    #[error("{0}")]
+    NotShared(String),
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
     #[error("--force does not override a pause; run `pcluster-check-update resume` first")]
@@ -77,6 +79,7 @@ impl Error {
             | Self::Unrecorded { .. }
             | Self::Survivor(_)
             | Self::MountsMissing(_)
+            | Self::NotShared(_)
             | Self::NoProcess(_)
             | Self::ForcedWhilePaused
             | Self::Output(_) => Exit::Failed,

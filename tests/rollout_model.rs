@@ -302,9 +302,7 @@ impl World {
 
 #[test]
 fn every_rollout_keeps_its_limits_and_ends() {
-    let sizes = (0..200)
-        .map(|seed| 1 + seed % 40)
-        .chain([500, 10_000]);
+    let sizes = (0..200).map(|seed| 1 + seed % 40).chain([500, 10_000]);
     let mut lifted = 0;
     for (seed, size) in sizes.enumerate() {
         let play = || {

@@ -1,6 +1,7 @@
 //! One module for each command: arguments in, text and an exit code out.
 
 mod check;
+mod dna;
 mod doctor;
 mod fleet;
 mod hand_back;
@@ -10,7 +11,7 @@ mod publish;
 mod rollout;
 mod status;
 
-use crate::cli::{CheckFlags, Cli, Command};
+use crate::cli::{CheckFlags, Cli, Command, DnaCommand};
 use crate::config::Settings;
 use crate::error::{Error, Exit, Result};
 
@@ -36,6 +37,9 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Publish(flags) => publish::run(&settings()?, &flags),
         Command::Fleet(flags) => fleet::run(&settings()?, flags),
         Command::Rollout(command) => rollout::run(&settings()?, command),
+        Command::Dna(DnaCommand::Share { dry_run, timeout }) => {
+            dna::share(&settings()?, dry_run, timeout.0)
+        }
         Command::HandBack => hand_back::run(&cli.settings),
     }
 }

@@ -20,6 +20,7 @@ pub const STORAGE_MAPPING: &str = "/etc/parallelcluster/shared_storages_data.yam
 pub const SLURM_NODE_NAME: &str = "/etc/parallelcluster/slurm_plugin/slurm_nodename";
 pub const NODE_DNA: &str = "/etc/chef/dna.json";
 pub const SLURM_PROGRAMS: &str = "/opt/slurm/bin";
+pub const PYTHONS: &str = "/opt/parallelcluster/pyenv/versions";
 pub const FSTAB: &str = "/etc/fstab";
 pub const CHEF_CONFIG: &str = "/etc/chef/client.rb";
 pub const CHEF_LOG: &str = "/var/log/chef-client.log";

@@ -10,6 +10,15 @@ use crate::base::version::Version;
 
 pub const MAX_BYTES: u64 = 16 << 20;
 
+/// For a cause that names a missing or stale dna file.
+pub const REMEDY: &str = "unless the update is being rolled back, run `dna share` on the head node";
+
+pub fn is_plain_file_name(id: &str) -> bool {
+    (1..=200).contains(&id.len())
+        && !id.starts_with('.')
+        && !id.contains(|c: char| c == '/' || c.is_control())
+}
+
 #[derive(Default)]
 pub struct Dna(pub Map<String, Value>);
 
@@ -30,7 +39,13 @@ impl Dna {
     /// Only one that can be part of a file name.
     pub fn launch_template_id(&self) -> Option<&str> {
         let id = self.attribute("launch_template_id")?.as_str()?;
-        (!id.is_empty() && !id.contains(['/', '\0'])).then_some(id)
+        is_plain_file_name(id).then_some(id)
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        self.attribute("region")?
+            .as_str()
+            .filter(|it| it.starts_with(char::is_alphabetic))
     }
 
     pub fn config_version(&self) -> Option<Version> {

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::{folder, trigger};
 use crate::base::format::parse_object;
 use crate::base::version::Version;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::policy::dna::{Dna, MAX_BYTES};
-use crate::sys::{file, worker};
+use crate::policy::fleet::launch_templates::{self, Template};
+use crate::sys::{atomic, file, worker};
 
 /// The head node writes these files in place and deletes them after a failed update, so a file
 /// that is not usable now may be in a moment.
@@ -89,4 +91,31 @@ pub fn read(settings: &Settings, path: &Path) -> Result<SharedDna> {
             },
         };
     Ok(SharedDna::NotYet(format!("{} {problem}", path.display())))
+}
+
+/// The launch templates that the head node lists. The inner error says why that list is unusable.
+pub fn templates(settings: &Settings) -> Result<Result<Vec<Template>, String>> {
+    let path = settings.shared("launch-templates-config.json");
+    Ok(match read(settings, &path)? {
+        SharedDna::Complete(config) => launch_templates::list(&config.0)
+            .map_err(|cause| format!("{}: {cause}", path.display())),
+        SharedDna::NotYet(problem) => Err(problem),
+    })
+}
+
+/// Replaces a file atomically, unless the trigger has moved on from `version`. Returns whether it did.
+pub fn replace(settings: &Settings, path: &Path, text: &str, version: &Version) -> Result<bool> {
+    let job = || {
+        folder::create_in_worker(file::directory_of(path))?;
+        let staged = atomic::CONTENDED.stage(path, text.as_bytes())?;
+        let is_current = trigger::read_in_worker(&settings.trigger_file)?
+            .version
+            .as_ref()
+            == Some(version);
+        is_current
+            .then(|| staged.commit())
+            .transpose()
+            .map(|_| is_current)
+    };
+    worker::run(settings.limit(path), job).map_err(Error::shared("write", path))
 }

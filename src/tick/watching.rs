@@ -12,6 +12,7 @@ use crate::base::text::shorten;
 use crate::base::time::spoken;
 use crate::error::{Error, Result};
 use crate::node::{self, records};
+use crate::policy::dna::REMEDY;
 use crate::policy::node::outcome::{Ending, chef_activity, last_meaningful};
 use crate::policy::node::record::Activity;
 use crate::shared::dna::{self, SharedDna};
@@ -129,7 +130,7 @@ impl Tick<'_> {
                 if let Ok(SharedDna::NotYet(problem)) =
                     dna::read_template(self.settings, &own, &started.version)
                 {
-                    proof.shared_dna_problem = Some(problem);
+                    proof.shared_dna_problem = Some(format!("{problem}; {REMEDY}"));
                 }
             }
         }

@@ -4,6 +4,7 @@ mod action;
 mod builtin;
 mod chef;
 mod crash;
+mod dna_share;
 mod doctor;
 mod fleet;
 mod harness;

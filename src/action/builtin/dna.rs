@@ -10,7 +10,7 @@ use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::error::Error;
 use crate::node;
-use crate::policy::dna::{Dna, MAX_BYTES, deep_merge};
+use crate::policy::dna::{Dna, MAX_BYTES, REMEDY, deep_merge};
 use crate::shared::dna::{self, SharedDna};
 use crate::shared::trigger;
 use crate::sys::atomic::{Ownership, Writer};
@@ -60,7 +60,10 @@ pub fn wait_for_shared(
             SharedDna::NotYet(reason) => reason,
         };
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-            return Err(format!("after {}, {reason}", spoken(settings.dna_timeout)));
+            return Err(format!(
+                "after {}, {reason}; {REMEDY}",
+                spoken(settings.dna_timeout)
+            ));
         };
         if reason != last_reason {
             say(format_args!("waiting, because {reason}"));

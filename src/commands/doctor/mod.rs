@@ -1,5 +1,6 @@
 //! `doctor`. It changes nothing.
 
+mod dna;
 mod files;
 mod units;
 
@@ -88,13 +89,20 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
         None if settings.config_file.exists() => ok(format_args!("{file} is valid")),
         None => ok(format_args!("{file} is absent, so the defaults apply")),
     };
-    let dna = node::dna::read_or_empty(&settings);
+    let own = node::dna::read_or_empty(&settings);
     let mut findings = vec![("config", config)];
-    findings.extend(files::shared_storage(&settings, &dna));
-    if dna.is_head_node() {
+    findings.extend(files::shared_storage(&settings, &own));
+    if own.is_head_node() {
+        // On hung storage, each further look would cost another timeout.
+        if findings
+            .iter()
+            .any(|(name, it)| *name == "trigger" && it.result != Grade::Failed)
+        {
+            findings.push(("dna", dna::check(&settings)));
+        }
         findings.push(("timer", units::no_timer(&settings)));
     } else {
-        findings.extend(files::action(&settings, &dna));
+        findings.extend(files::action(&settings, &own));
         findings.extend(files::local_state(&settings));
         findings.extend([
             ("timer", units::timer(&settings)),

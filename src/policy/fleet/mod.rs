@@ -1,6 +1,7 @@
 //! The head node's rules: what the nodes' reports prove about the fleet.
 
 pub mod cause;
+pub mod launch_templates;
 pub mod node_list;
 pub mod reading;
 pub mod rollout;

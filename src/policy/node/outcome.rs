@@ -11,6 +11,7 @@ use crate::base::text::shorten;
 use crate::base::time::{Timestamp, spoken};
 use crate::base::version::Version;
 use crate::policy::chef::{LogReader, Run, Verdict};
+use crate::policy::dna::REMEDY;
 use crate::policy::status::{FailureKind, MAX_REASON_BYTES};
 
 /// How an action ended. Signals are given by name.
@@ -88,9 +89,11 @@ impl Proof {
         match &self.dna_version {
             Some(version) if version == target => None,
             Some(version) if self.verdict.completed => {
-                Some(format!("Chef applied {version}, not {target}"))
+                Some(format!("Chef applied {version}, not {target}; {REMEDY}"))
             }
-            Some(version) => Some(format!("Chef had the dna of {version}, not {target}")),
+            Some(version) => Some(format!(
+                "Chef had the stale dna of {version}, not {target}; {REMEDY}"
+            )),
             None => Some(format!(
                 "dna.json names no cluster_config_version, so nothing shows that Chef had {target}"
             )),

@@ -3,6 +3,7 @@
 
 mod cookbook;
 mod disks;
+mod ec2;
 mod histories;
 mod hung_mount;
 mod mounts;
