@@ -46,6 +46,7 @@ stage_files() {
     install -D -m 644 -t "$root/usr/lib/systemd/system" "units/$name".{service,timer}
     install -D -m 644 -t "$root/usr/lib/systemd/system/$name.service.d" "units/$name.service.d"/*
     install -D -m 644 -t "$root/usr/share/$name" units/aligned-timer.conf packaging/alerts.yml "packaging/$name.example.json"
+    install -D -m 755 -t "$root/usr/libexec/$name" packaging/slurm/*
     install -D -m 644 -t "$root/usr/share/doc/$name" README.md CHANGELOG.md
     install -D -m 644 -t "$root/usr/share/doc/$name/docs" docs/*.md
     install -D -m 644 packaging/logrotate.conf "$root/etc/logrotate.d/$name"

@@ -35,6 +35,7 @@ install -D -m 644 -t %{buildroot}/usr/share/licenses/%{name} %{project}/LICENSE 
 /usr/bin/%{name}
 /usr/lib/systemd/system/%{name}.*
 %config(noreplace) /etc/logrotate.d/%{name}
+/usr/libexec/%{name}
 /usr/share/%{name}
 /usr/share/bash-completion/completions/%{name}
 /usr/share/fish/vendor_completions.d/%{name}.fish

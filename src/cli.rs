@@ -13,12 +13,15 @@ use crate::config::duration::{self, Timeout};
 use crate::config::flags::SettingFlags;
 use crate::policy::gate::Batch;
 
+/// ParallelCluster's `BatchStartTimeout` is 180 s.
+const PROLOG_TIMEOUT: &str = "150s";
+
 const EXIT_CODES: &str = "\
 Exit codes:
-  0  up to date, updated, nothing published, paused, or converged
+  0  up to date, updated, nothing published, held, or converged
   1  the update failed or is still to come, the fleet has not converged, or a check failed
   2  bad usage or configuration
-  3  shared storage timed out or failed, or the trigger is not a version
+  3  shared storage or Slurm timed out or failed, or the trigger is not a version
   4  local state could not be read or written; the action has not run
   5  another run holds the lock";
 
@@ -75,6 +78,9 @@ pub enum Command {
     /// Mend the dna files that nodes need for an update
     #[command(subcommand)]
     Dna(DnaCommand),
+    /// Keep jobs and updates apart; for Slurm's prolog and epilog
+    #[command(subcommand)]
+    Slurm(SlurmCommand),
     /// Leave the node fit for the stock script. The packages run this on removal.
     #[command(hide = true)]
     HandBack,
@@ -195,6 +201,18 @@ pub enum DnaCommand {
     },
 }
 
+#[derive(Subcommand, Clone, Copy, PartialEq, Eq)]
+pub enum SlurmCommand {
+    /// Have the published version applied before a job; exits 1 only if this node has failed at it
+    Prolog {
+        /// Let the job start after this long, even if the action is still running
+        #[arg(long, value_name = "DURATION", default_value = PROLOG_TIMEOUT)]
+        timeout: Timeout,
+    },
+    /// Note the end of a job, and after the last one let the timer tick again
+    Epilog,
+}
+
 #[derive(Args)]
 pub struct StartFlags {
     /// The version to publish
@@ -274,8 +292,8 @@ impl Cli {
         })
     }
 
-    /// Building clap's tables would be most of an idle tick's instructions, so the timer's own
-    /// command line goes without: `[--root DIR] [check] [--quiet]`. Anything else is `None`.
+    /// Building clap's tables would be most of an idle tick's instructions, so the command lines
+    /// of the timer and of Slurm's hooks go without, with or without `--root DIR`. Any other is `None`.
     fn plain_tick(arguments: &[OsString]) -> Option<Self> {
         let words: Vec<&str> = arguments
             .iter()
@@ -288,8 +306,16 @@ impl Cli {
             }
             ref rest => (None, rest),
         };
-        matches!(rest, [] | ["check"] | ["--quiet"] | ["check", "--quiet"]).then(|| Self {
-            command: None,
+        let command = match rest {
+            [] | ["check"] | ["--quiet"] | ["check", "--quiet"] => None,
+            ["slurm", "prolog"] => Some(SlurmCommand::Prolog {
+                timeout: PROLOG_TIMEOUT.parse().ok()?,
+            }),
+            ["slurm", "epilog"] => Some(SlurmCommand::Epilog),
+            _ => return None,
+        };
+        Some(Self {
+            command: command.map(Command::Slurm),
             check: CheckFlags {
                 quiet: rest.contains(&"--quiet"),
                 ..CheckFlags::default()
@@ -364,6 +390,8 @@ mod tests {
             "p",
             "p --quiet",
             "p --root r",
+            "p slurm prolog",
+            "p --root r slurm epilog",
             "p --root /r check --quiet",
         ] {
             let (short, full) = (
@@ -372,6 +400,10 @@ mod tests {
             );
             let flags = match full.command {
                 Some(Command::Check(flags)) => flags,
+                Some(Command::Slurm(hook)) => {
+                    assert!(matches!(short.command, Some(Command::Slurm(same)) if same == hook));
+                    full.check
+                }
                 _ => full.check,
             };
             assert!(short.check == flags, "{line}");

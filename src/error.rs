@@ -37,8 +37,10 @@ pub enum Error {
     NotShared(String),
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
-    #[error("--force does not override a pause; run `pcluster-check-update resume` first")]
-    ForcedWhilePaused,
+    #[error("--force does not override {0}")]
+    ForcedWhileHeld(&'static str),
+    #[error("this node has failed at {version}: {reason}")]
+    NotReady { version: String, reason: String },
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 
@@ -81,7 +83,8 @@ impl Error {
             | Self::MountsMissing(_)
             | Self::NotShared(_)
             | Self::NoProcess(_)
-            | Self::ForcedWhilePaused
+            | Self::ForcedWhileHeld(_)
+            | Self::NotReady { .. }
             | Self::Output(_) => Exit::Failed,
             Self::Usage(_) | Self::Config { .. } | Self::HeadNode => Exit::Usage,
             Self::Shared { .. } | Self::Slurm(_) => Exit::SharedStorage,

@@ -12,7 +12,12 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     let (mut settings, config_error) = Settings::load_leniently(setting_flags);
     settings.notes_stuck_workers = !flags.dry_run;
     let log_file = (!flags.dry_run).then_some(settings.log_file.as_path());
-    let mut log = Log::open(log_file, !flags.quiet);
+    let open = if settings.log_idle_ticks {
+        Log::open
+    } else {
+        Log::holding_back
+    };
+    let mut log = open(log_file, !flags.quiet);
     log.info(if flags.dry_run {
         "Update check started, as a dry run"
     } else {
@@ -24,7 +29,7 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
         Some(error @ Error::Config { .. }) if !flags.dry_run => {
             tick::recall_destinations(&mut settings);
             let _ = Lock::take(&settings)
-                .and_then(|_held| Tick::new(&settings, &mut log)?.tell_of_broken_config(&error));
+                .and_then(|_held| Tick::new(&settings, &mut log)?.tell(Some(&error)));
             Err(error)
         }
         Some(error) => Err(error),

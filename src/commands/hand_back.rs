@@ -5,13 +5,17 @@ use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::error::{Error, Exit, Result};
 use crate::node::lock::Lock;
-use crate::node::records;
+use crate::node::{jobs, records};
 use crate::sys::{self, raw};
 use crate::tick::hand_back::hand_back;
 
 pub fn run(flags: &SettingFlags) -> Result<Exit> {
     let (settings, config_error) = Settings::load_leniently(flags);
     if let Some(error) = config_error {
+        output::warn(error);
+    }
+    // The stock script has no safety tick that would give the timer its schedule back.
+    if let Err(error) = jobs::remove(&settings, |_| true) {
         output::warn(error);
     }
     end_pause(&settings)?;

@@ -9,6 +9,7 @@ mod output;
 mod pause;
 mod publish;
 mod rollout;
+mod slurm;
 mod status;
 
 use crate::cli::{CheckFlags, Cli, Command, DnaCommand};
@@ -40,6 +41,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Dna(DnaCommand::Share { dry_run, timeout }) => {
             dna::share(&settings()?, dry_run, timeout.0)
         }
+        Command::Slurm(command) => slurm::run(&cli.settings, command),
         Command::HandBack => hand_back::run(&cli.settings),
     }
 }

@@ -6,8 +6,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::Action;
 use super::duration::Timeout;
+use super::{Action, DuringJobs};
 use crate::base::format::object_text;
 use crate::base::node_name::NodeName;
 use crate::base::text::without_bom;
@@ -34,6 +34,8 @@ pub struct ConfigFile {
     pub cluster_readiness_check_enabled: Option<bool>,
     pub action_runs_chef: Option<bool>,
     pub verify_mounts: Option<bool>,
+    pub during_jobs: Option<DuringJobs>,
+    pub log_idle_ticks: Option<bool>,
 }
 
 impl ConfigFile {

@@ -25,6 +25,14 @@ pub enum Action {
     Builtin,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DuringJobs {
+    #[default]
+    Update,
+    Wait,
+}
+
 /// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,6 +53,8 @@ pub struct Settings {
     pub cluster_readiness_check_enabled: bool,
     pub action_runs_chef: Option<bool>,
     pub verify_mounts: bool,
+    pub during_jobs: DuringJobs,
+    pub log_idle_ticks: bool,
     /// Set by a tick, which the timer repeats however long storage hangs.
     pub notes_stuck_workers: bool,
     /// Set by a command that has a time limit of its own.
@@ -99,6 +109,8 @@ impl Settings {
             cluster_readiness_check_enabled: file.cluster_readiness_check_enabled.unwrap_or(true),
             action_runs_chef: file.action_runs_chef,
             verify_mounts: file.verify_mounts.unwrap_or(true),
+            during_jobs: file.during_jobs.unwrap_or_default(),
+            log_idle_ticks: file.log_idle_ticks.unwrap_or(true),
             notes_stuck_workers: false,
             give_up_at: None,
             root,

@@ -11,6 +11,12 @@ pub const STUCK_WORKERS: &str = "/run/pcluster-check-update.stuck";
 /// On the head node: one driver of a rollout at a time, and one writer of its gate.
 pub const DRIVER_LOCK: &str = "/run/pcluster-check-update.driver.lock";
 pub const GATE_LOCK: &str = "/run/pcluster-check-update.gate.lock";
+/// One file for each running job. Like the drop-in, it is gone after a reboot.
+pub const JOBS: &str = "/run/pcluster-check-update.jobs";
+pub const JOBS_LOCK: &str = "/run/pcluster-check-update.jobs.lock";
+pub const PROLOG_LOCK: &str = "/run/pcluster-check-update.prolog.lock";
+pub const QUIET_TIMER: &str =
+    "/run/systemd/system/pcluster-check-update.timer.d/zz-during-jobs.conf";
 pub const RECORDS: &str = "/var/lib/pcluster-check-update";
 
 pub const SCRIPTS: &str = "/opt/parallelcluster/scripts";

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write as _};
 use std::fs::File;
-use std::io::{self, Stderr, Stdout, Write, stderr, stdout};
+use std::io::{self, IsTerminal, Stderr, Stdout, Write, stderr, stdout};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,7 @@ use crate::sys::stream::{Lossy, same_file};
 /// Lines are gathered until `flush`, so that an idle tick needs few writes.
 pub struct Log {
     file: Option<(File, PathBuf)>,
+    unopened: Option<PathBuf>,
     stdout: Option<Lossy<Stdout>>,
     stderr: Lossy<Stderr>,
     gathered: String,
@@ -24,23 +25,34 @@ pub struct Log {
 
 impl Log {
     pub fn open(path: Option<&Path>, print: bool) -> Self {
-        let mut log = Self {
+        let mut log = Self::holding_back(path, print);
+        log.stop_holding_back();
+        log
+    }
+
+    /// Its lines reach the file only if a warning, an error or `stop_holding_back` follows them.
+    pub fn holding_back(path: Option<&Path>, print: bool) -> Self {
+        Self {
             file: None,
-            stdout: None,
+            unopened: path.map(Path::to_owned),
+            stdout: print.then(|| Lossy::new(stdout())),
             stderr: Lossy::new(stderr()),
             gathered: String::new(),
             has_complained: false,
+        }
+    }
+
+    pub fn stop_holding_back(&mut self) {
+        let Some(path) = self.unopened.take() else {
+            return;
         };
-        if let Some(path) = path {
-            match open_for_append(path) {
-                Ok(file) => log.file = Some((file, path.to_owned())),
-                Err(error) => log.complain(path, &error),
-            }
+        match open_for_append(&path) {
+            Ok(file) => self.file = Some((file, path)),
+            Err(error) => self.complain(&path, &error),
         }
-        if print && !log.is_file(stdout()) {
-            log.stdout = Some(Lossy::new(stdout()));
+        if self.stdout.is_some() && self.is_file(stdout()) {
+            self.stdout = None;
         }
-        log
     }
 
     /// Returns the line's size in the log.
@@ -51,10 +63,12 @@ impl Log {
     }
 
     pub fn warning(&mut self, message: impl Display) {
+        self.stop_holding_back();
         self.info(format_args!("[WARNING] {message}"));
     }
 
     pub fn error(&mut self, message: impl Display) {
+        self.stop_holding_back();
         let line = line(format_args!("[ERROR] {message}"));
         self.gathered.push_str(&line);
         self.flush();
@@ -67,7 +81,7 @@ impl Log {
     }
 
     pub fn flush(&mut self) {
-        if self.gathered.is_empty() {
+        if self.gathered.is_empty() || self.unopened.is_some() {
             return;
         }
         if let Some((file, path)) = &mut self.file
@@ -98,6 +112,10 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
+        // An admin at a terminal still gets an answer.
+        if self.unopened.take().is_some() && !stdout().is_terminal() {
+            return;
+        }
         self.flush();
     }
 }

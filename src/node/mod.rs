@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod dna;
 pub mod failures;
 pub mod identity;
+pub mod jobs;
 pub mod lock;
 pub mod log;
 pub mod metrics;

@@ -80,6 +80,9 @@ pub struct Status<S> {
     pub cause: Option<String>,
     pub activity: Option<String>,
     pub held_by: Option<HeldBy>,
+    /// The timer has only its safety tick, so the node may be slow to answer a publish.
+    #[serde(default)]
+    pub jobs_running: bool,
     /// `None` from release 0.1.
     pub program_version: Option<String>,
     pub boot_id: Option<String>,
@@ -109,6 +112,7 @@ impl<S> Status<S> {
             cause: None,
             activity: None,
             held_by: None,
+            jobs_running: false,
             program_version: None,
             boot_id: None,
             booted_at: None,
@@ -140,6 +144,7 @@ impl<S> Status<S> {
             cause: self.cause,
             activity: self.activity,
             held_by: self.held_by,
+            jobs_running: self.jobs_running,
             program_version: self.program_version,
             boot_id: self.boot_id,
             booted_at: self.booted_at,

@@ -42,6 +42,10 @@ pub fn is_alive(process: &ProcessIdentity) -> bool {
         }
 }
 
+pub fn name(pid: i32) -> Option<String> {
+    Some(stat(pid).ok()?.comm)
+}
+
 pub fn is_stopped(pid: i32) -> bool {
     stat(pid).is_ok_and(|stat| matches!(stat.state, 'T' | 't'))
 }

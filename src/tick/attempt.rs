@@ -70,6 +70,8 @@ impl Tick<'_> {
         let record = Record {
             applied_version: self.facts.applied_version().cloned(),
             attempt: Some(Attempt {
+                is_at_boot_version: self.facts.booted_with(dna.config_version().as_ref())
+                    == Some(version),
                 after_failure_of: self.facts.failed_before(version).cloned(),
                 ..Attempt::begin(version.clone(), earlier.as_ref(), run)
             }),

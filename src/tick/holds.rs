@@ -3,9 +3,10 @@
 use std::io;
 
 use crate::base::version::Trigger;
-use crate::config::Settings;
+use crate::config::{DuringJobs, Settings};
 use crate::error::{Error, Result};
-use crate::node::{identity, records};
+use crate::node::log::Log;
+use crate::node::{identity, jobs, records};
 use crate::policy::node::decision::Facts;
 use crate::policy::node::hold::Gating;
 use crate::shared::gate;
@@ -17,7 +18,27 @@ pub fn read_local(settings: &Settings, facts: &mut Facts) -> Result<()> {
         .load_unless_damaged()?
         .ok()
         .flatten();
+    read_jobs(settings, facts)
+}
+
+pub fn read_jobs(settings: &Settings, facts: &mut Facts) -> Result<()> {
+    facts.jobs_running = settings.during_jobs == DuringJobs::Wait
+        && jobs::noted(settings)?.is_some_and(|it| !it.is_empty());
     Ok(())
+}
+
+/// Gives the timer its schedule back if no epilog has, or if the node no longer waits for jobs.
+pub fn forget_ended_jobs(settings: &Settings, log: &mut Log) {
+    let forgotten = match settings.during_jobs {
+        DuringJobs::Wait => jobs::forget_ended(settings),
+        DuringJobs::Update => jobs::remove(settings, |_| true).map(|()| Vec::new()),
+    };
+    match forgotten {
+        Ok(jobs) => jobs
+            .iter()
+            .for_each(|job| log.warning(format_args!("Job {job} has ended without its epilog"))),
+        Err(error) => log.warning(error),
+    }
 }
 
 /// Reads the gate, if the node is about to start. A gate answers only for the trigger that was there

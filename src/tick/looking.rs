@@ -20,6 +20,7 @@ pub fn look(settings: &Settings) -> Result<Look> {
     let dna = node::dna::read_unless_head_node(settings)?;
     let mut trigger = trigger::read(settings);
     let (mut facts, damage, supervised) = read_node(settings)?;
+    holds::read_jobs(settings, &mut facts)?;
     mounts::recheck(settings, &mut facts)?;
     if let (Ok(trigger), false) = (&mut trigger, supervised) {
         // An unreadable gate shows as a hold.

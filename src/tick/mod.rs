@@ -6,6 +6,7 @@ pub mod hand_back;
 mod holds;
 pub mod looking;
 mod mounts;
+pub mod prolog;
 mod recovery;
 mod reporter;
 mod watching;
@@ -18,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::node::log::Log;
 use crate::node::{self, checkpoint, identity, metrics, records};
 use crate::policy::node::decision::{Decision, Facts, decide};
-use crate::policy::node::hold::Gating;
+use crate::policy::node::hold::{Gating, Hold};
 use crate::policy::node::view::{TRIGGER_IS_GONE, View};
 use crate::policy::status::FailureKind;
 use crate::shared::trigger;
@@ -35,8 +36,9 @@ pub struct Tick<'a> {
 
 impl<'a> Tick<'a> {
     pub fn new(settings: &'a Settings, log: &'a mut Log) -> Result<Self> {
-        let (facts, damage) = records::load_facts(settings)?;
+        let (mut facts, damage) = records::load_facts(settings)?;
         damage.iter().for_each(|damage| log.warning(damage));
+        holds::read_jobs(settings, &mut facts)?;
         Ok(Self {
             settings,
             log,
@@ -74,7 +76,7 @@ impl<'a> Tick<'a> {
                 Error::AttemptFailed { .. }
                 | Error::RetryNotDue(_)
                 | Error::MountsMissing(_)
-                | Error::ForcedWhilePaused,
+                | Error::ForcedWhileHeld(_),
             ) => self.view(false),
             Err(Error::Shared { .. }) if self.facts.gating.hold().is_some() => self.view(false),
             Err(fault @ Error::Shared { .. }) => self.view(false).stopped_by(None, fault),
@@ -85,21 +87,24 @@ impl<'a> Tick<'a> {
         result
     }
 
-    /// Starts nothing, but keeps the last good report from standing.
-    pub fn tell_of_broken_config(mut self, error: &Error) -> Result<()> {
+    /// Starts nothing, and only tells of the node. A `broken_config` keeps the last good report from standing.
+    pub fn tell(mut self, broken_config: Option<&Error>) -> Result<()> {
         node::dna::read_unless_head_node(self.settings)?;
         if let Err(also) = self.read_inputs() {
             self.log.warning(also);
         }
-        let reporting = self.start_telling(
-            self.view(false)
-                .stopped_by(Some(FailureKind::Config), error),
-        )?;
+        let view = self.view(false);
+        let reporting = self.start_telling(match broken_config {
+            Some(error) => view.stopped_by(Some(FailureKind::Config), error),
+            None => view,
+        })?;
         self.await_report(reporting);
         Ok(())
     }
 
     fn update(&mut self, force: bool) -> Result<()> {
+        holds::forget_ended_jobs(self.settings, self.log);
+        holds::read_jobs(self.settings, &mut self.facts)?;
         // A survivor is ended even if storage hangs, and reported even if it cannot be ended.
         let recovered = recovery::recover(self.settings, &mut self.facts, self.log);
         let read = self.read_inputs();
@@ -123,8 +128,16 @@ impl<'a> Tick<'a> {
     fn decide(&mut self, force: bool) -> Result<Option<Version>> {
         let decision = decide(target(&self.trigger), &self.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
+        if !matches!(decision, Decision::NothingPublished | Decision::UpToDate(_)) {
+            self.log.stop_holding_back();
+        }
         match decision {
-            Decision::Held(_) if force => Err(Error::ForcedWhilePaused),
+            Decision::Held(Hold::Job) if force => {
+                Err(Error::ForcedWhileHeld("a running job; wait for its end"))
+            }
+            Decision::Held(_) if force => Err(Error::ForcedWhileHeld(
+                "a pause; run `pcluster-check-update resume` first",
+            )),
             Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(None),
             Decision::MountsMissing(_) => Err(Error::MountsMissing(
                 self.facts.missing_mounts().unwrap_or_default(),

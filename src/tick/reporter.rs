@@ -48,6 +48,10 @@ pub fn is_news(settings: &Settings, status: &Report) -> bool {
             .is_some_and(reported)
 }
 
+pub fn last(settings: &Settings) -> Option<Report> {
+    Some(last_report(settings).load().ok()??.report)
+}
+
 /// Fills in what a broken config file no longer says.
 pub fn recall_destinations(settings: &mut Settings) {
     let Ok(Some(last)) = last_report(settings).load() else {

@@ -162,3 +162,20 @@ fn streams_that_are_closed_full_or_never_read_stop_no_update() {
     }
     assert_eq!(node.read(LOG).matches("[action] 20000\n").count(), 4);
 }
+
+#[test]
+fn idle_ticks_can_be_left_out_of_the_log() {
+    let node = Node::with_applied("v1");
+    node.configure(serde_json::json!({"log_idle_ticks": false}));
+    node.remove(LOG);
+    assert_eq!(
+        (node.check().exits(0).stdout.as_str(), node.exists(LOG)),
+        ("", false)
+    );
+    for (trigger, code) in [("v2", 0), ("a\nb", 3)] {
+        node.publish(trigger);
+        node.check().exits(code);
+        assert_has(&node.lines(LOG)[0], "Update check started");
+        node.remove(LOG);
+    }
+}

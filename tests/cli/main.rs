@@ -19,6 +19,7 @@ mod reports;
 mod retry;
 mod rollout;
 mod settings;
+mod slurm;
 mod status;
 mod stored_formats;
 mod tick;

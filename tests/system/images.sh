@@ -18,13 +18,15 @@ debian_root() {
         unshare --mount debootstrap --variant=minbase --include="$2" "$suite" "$root.partial" \
             >"$root.log" 2>&1 || { tail -n 20 "$root.log" >&2; return 1; }
         rm -f "$root.partial"/var/cache/apt/archives/*.deb
+        # Only the tests of Slurm start it.
+        rm -f "$root.partial"/etc/systemd/system/*.wants/{slurm*,munge*}
         mv "$root.partial" "$root"
     fi
     echo "$root"
 }
 
 container_root() {
-    debian_root container systemd,systemd-sysv,dbus,procps,rpm,logrotate
+    debian_root container systemd,systemd-sysv,dbus,procps,rpm,logrotate,iproute2,jq,slurmctld,slurmd,slurm-client,munge
 }
 
 guest_root() {

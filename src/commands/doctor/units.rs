@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Finding, failed, ok, warning};
 use crate::config::Settings;
-use crate::node::systemd::{self, SERVICE, TIMER};
+use crate::node::systemd::{self, SERVICE, TIMER, timer_state};
 
 pub fn timer(settings: &Settings) -> Finding {
     match timer_state(settings) {
@@ -60,10 +60,6 @@ pub fn exec_start(settings: &Settings) -> Finding {
             remedy,
         ),
     }
-}
-
-fn timer_state(settings: &Settings) -> io::Result<String> {
-    Ok(systemd::property(settings, TIMER, "ActiveState")?.concat())
 }
 
 fn unanswered(unit: &str, error: &io::Error) -> Finding {

@@ -10,7 +10,9 @@ use serde::Serialize;
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Trigger;
-use crate::policy::status::{Report, State, Status};
+use crate::policy::node::hold::Hold;
+use crate::policy::node::jobs::SAFETY_TICK_EVERY;
+use crate::policy::status::{HeldBy, Report, State, Status};
 
 /// A live node reports within two ticks and one slow read.
 pub const SILENCE_GRACE: Duration = Duration::from_mins(3);
@@ -132,8 +134,14 @@ impl Node {
         // One that ends its action for an older version needs another tick before it can answer.
         let is_quiet =
             age >= SILENCE_GRACE && report.deadline.is_none_or(|end| is_overdue(Some(end)));
+        let is_in_job = report.jobs_running
+            && !is_current
+            && !is_busy
+            && age.min(publish.age) < SAFETY_TICK_EVERY + SILENCE_GRACE;
         let silence = if uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime)) {
             Some(("no report since its last boot", true))
+        } else if is_in_job {
+            None
         } else if !is_current && !is_busy {
             Some(("no report since the publish", is_quiet))
         } else if is_overdue(report.deadline) {
@@ -150,6 +158,11 @@ impl Node {
             (verdict.state, verdict.has_target) = (Standing::Silent, false);
             (verdict.reason, verdict.cause, verdict.activity) =
                 (Some(reason.to_owned()), None, None);
+        } else if is_in_job {
+            (verdict.state, verdict.has_target, verdict.held_by) =
+                (Standing::Reported(State::Pending), false, Some(HeldBy::Job));
+            (verdict.reason, verdict.cause, verdict.failure_kind) =
+                (Some(Hold::Job.to_string()), None, None);
         }
         Self {
             verdict,
@@ -258,6 +271,20 @@ mod tests {
         }
         let behind = |age| judged(&applying, trigger("v2", 50), age, None);
         assert!(behind(100).is(State::Applying) && !behind(280).is_gone() && behind(281).is_gone());
+    }
+
+    #[test]
+    fn a_node_in_a_job_is_pending_until_its_safety_tick_is_overdue() {
+        let report = Report {
+            jobs_running: true,
+            ..report(State::UpToDate)
+        };
+        let behind = |minutes: u64| judged(&report, trigger("v2", 50), minutes * 60, None);
+        assert!(
+            behind(32).is(State::Pending)
+                && behind(32).verdict.held_by == Some(HeldBy::Job)
+                && behind(33).is_gone()
+        );
     }
 
     #[test]

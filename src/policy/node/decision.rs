@@ -18,6 +18,8 @@ pub struct Facts {
     pub record_damaged: bool,
     pub pause: Option<Pause>,
     pub gating: Gating,
+    /// Only with `"during_jobs": "wait"`.
+    pub jobs_running: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,14 +53,17 @@ pub fn decide<'a>(
     let Some(target) = target else {
         return Decision::NothingPublished;
     };
-    if force {
-        return Decision::Run(target, Why::Forced);
-    }
-    if facts.finished_version() == Some(target) {
+    if facts.finished_version() == Some(target) && !force {
         return match facts.missing_mounts() {
             Some(_) => Decision::MountsMissing(target),
             None => Decision::UpToDate(target),
         };
+    }
+    if facts.jobs_running {
+        return Decision::Held(Hold::Job);
+    }
+    if force {
+        return Decision::Run(target, Why::Forced);
     }
     let attempt = facts.attempt_at(target);
     if let Some((attempt, due)) = attempt.and_then(|it| Some((it, it.held_until(now)?))) {
@@ -94,6 +99,16 @@ impl Facts {
     /// The checkpoint outranks the record, because the stock script writes only the checkpoint.
     pub fn applied_version(&self) -> Option<&Version> {
         (self.finished_version()).or(self.record.applied_version.as_ref())
+    }
+
+    /// The version that a node booted with, for as long as it has tried no other and applied none.
+    /// The action overwrites `in_dna` before Chef runs, so from the first attempt on the record has it.
+    pub fn booted_with<'a>(&'a self, in_dna: Option<&'a Version>) -> Option<&'a Version> {
+        match &self.record.attempt {
+            _ if self.record_damaged || self.applied_version().is_some() => None,
+            Some(attempt) => attempt.is_at_boot_version.then_some(&attempt.version),
+            None => in_dna,
+        }
     }
 
     /// Only a node that is about to start a version looks at the gate.

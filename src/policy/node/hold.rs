@@ -10,6 +10,7 @@ pub enum Hold<'a> {
     Pause(&'a Pause),
     /// With the cause, if the gate cannot be read.
     Rollout(Option<&'a str>),
+    Job,
 }
 
 /// What the rollout's gate says to this node.
@@ -38,6 +39,7 @@ impl Hold<'_> {
         match self {
             Self::Pause(_) => HeldBy::Pause,
             Self::Rollout(_) => HeldBy::Rollout,
+            Self::Job => HeldBy::Job,
         }
     }
 
@@ -53,6 +55,7 @@ impl fmt::Display for Hold<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pause(pause) => pause.fmt(f),
+            Self::Job => f.write_str("held by a running job"),
             Self::Rollout(None) => f.write_str("held by a rollout"),
             Self::Rollout(Some(cause)) => write!(f, "held by a rollout: {cause}"),
         }

@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod decision;
 pub mod hold;
+pub mod jobs;
 pub mod leftovers;
 pub mod outcome;
 pub mod record;

@@ -50,6 +50,9 @@ pub struct Attempt {
     pub phase: Phase,
     /// Another version, which failed just before this one was first tried.
     pub after_failure_of: Option<Version>,
+    /// The node booted with this version, and has tried no other.
+    #[serde(default)]
+    pub is_at_boot_version: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +137,7 @@ impl Attempt {
             last_failure: earlier.and_then(|it| it.last_failure.clone()),
             phase: Phase::Running(run),
             after_failure_of: None,
+            is_at_boot_version: false,
         }
     }
 

@@ -77,6 +77,7 @@ impl View {
             next_retry_at: attempt.filter(|_| will_retry).and_then(|it| it.retry_at()),
             pause: facts.pause_at(now).cloned(),
             held_by: hold.map(Hold::held_by),
+            jobs_running: facts.jobs_running,
             ..Self::bare(node, state)
         };
         match attempt.map(|it| (&it.phase, &it.last_failure)) {

@@ -1,0 +1,73 @@
+#!/bin/bash
+# `fleet --slurm` against real Slurm. Each node's program runs in a root of its own.
+# shellcheck source=tests/system/node/slurm-lib.sh
+source /project/tests/system/node/slurm-lib.sh
+
+# usage: tick NODE [FLAG...]
+tick() { "$name" --root "/nodes/$1" --trigger-file "$shared/update_trigger" --node-name "$1" --action "$action" --quiet "${@:2}"; }
+view() { "$name" fleet --slurm --json | jq -c "$1" || true; }
+shows() { [[ $(view '[.nodes[] | .node + "=" + .state] | join(" ")') == "\"$1\"" ]]; }
+exits() {
+    local code=0
+    "${@:2}" >/tmp/output 2>&1 || code=$?
+    ((code == $1)) || { cat /tmp/output; false; }
+}
+
+set_up_node HeadNode
+install_package
+start_slurm
+echo "$(scontrol --version), systemd $(systemctl --version | awk 'NR == 1 { print $2 }')"
+for node in n{1..4}; do start_node "$node"; done
+publish v1
+for node in n1 n2 n4; do tick "$node"; done
+
+quietly sbatch --nodelist n2 --chdir /tmp --wrap 'sleep 999'
+eventually node_is n2 MIXED
+scontrol update nodename=n2 state=drain reason='was State=DOWN'
+scontrol update nodename=n3 state=down reason=broken
+scontrol update nodename=cloud1 state=power_up
+quietly scontrol create reservation nodes=n4,cloud2 starttime=now duration=60 users=root flags=maint
+is_booting() { [[ $(node_state cloud1) == *POWERING_UP* ]]; }
+eventually is_booting
+shows 'n1=up-to-date n2=up-to-date n4=up-to-date'
+[[ $(view .left_out) == '{"powered-down":["cloud2","cloud3"],"booting":["cloud1"],"down":["n3"]}' ]]
+exits 0 "$name" fleet wait --slurm --max-failed 0 --timeout 1
+passed "running, draining and reserved nodes count; down, booting and powered-down ones do not"
+
+publish v2
+tick n1
+tick n2
+touch /hold
+tick n4 &
+eventually shows 'n1=up-to-date n2=up-to-date n4=applying'
+pkill -KILL --full -- '--node-name n4'
+"$name" fleet wait --slurm --timeout 2m >/tmp/waited &
+waiting=$!
+eventually grep -q '1 applying' /tmp/waited
+kill_node n4
+scontrol update nodename=n4 state=down reason=vanished
+wait "$waiting"
+rm /hold
+passed "a wait ends when Slurm gives up on a node that vanished in mid-action"
+
+# With -b, slurmd says that its node has just booted.
+is_old() { (($(date +%s) - $(stat -c %Y "$shared/update_status/n1.json") > 3)); }
+eventually is_old
+kill_node n1
+scontrol update nodename=n1 state=down reason=replaced
+slurmd -b -N n1
+eventually shows 'n2=up-to-date'
+scontrol update nodename=n1 state=resume
+eventually shows 'n1=silent n2=up-to-date'
+exits 1 "$name" fleet --slurm
+grep -q 'no report since its last boot' /tmp/output
+rm -r /nodes/n1
+tick n1
+exits 0 "$name" fleet --slurm
+passed "a replaced instance does not inherit the report of its name"
+
+pkill -KILL slurmctld
+exits 3 "$name" fleet wait --slurm
+grep -q 'cannot ask Slurm' /tmp/output
+passed "without slurmctld there is no verdict"
+finished

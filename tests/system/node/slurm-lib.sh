@@ -1,0 +1,52 @@
+#!/bin/bash
+# A Slurm cluster inside the container. n1 is the container itself, whose slurmd runs the hooks.
+# shellcheck source=tests/system/node/lib.sh
+source /project/tests/system/node/lib.sh
+
+start_slurm() {
+    # Slurm's look-ups fail on a host with no address but 127.0.0.1.
+    ip address add 127.0.0.2/8 dev lo
+    echo "127.0.0.1 localhost $HOSTNAME" >/etc/hosts
+    mkdir -p /var/spool/slurm /opt/slurm/etc/scripts/{prolog,epilog}.d
+    echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+    cat >/etc/slurm/slurm.conf <<CONF
+ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+StateSaveLocation=/var/spool/slurm
+SlurmdSpoolDir=/var/spool/slurm/%n
+SlurmdPidFile=/run/slurmd-%n.pid
+SlurmdLogFile=/var/log/slurmd-%n.log
+SlurmctldLogFile=/var/log/slurmctld.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,nohold_on_prolog_fail
+MessageTimeout=3
+BatchStartTimeout=180
+PrivateData=cloud
+SuspendProgram=/bin/true
+ResumeProgram=/bin/true
+SuspendTime=9999
+ResumeTimeout=9999
+Prolog=/opt/slurm/etc/scripts/prolog.d/*
+Epilog=/opt/slurm/etc/scripts/epilog.d/*
+NodeName=n[1-4] NodeHostname=localhost Port=[17001-17004] CPUs=8
+NodeName=cloud[1-3] State=CLOUD CPUs=8
+PartitionName=all Nodes=ALL Default=YES
+CONF
+    quietly systemctl start munge
+    slurmctld
+    eventually quietly scontrol ping >/dev/null
+}
+
+node_state() { scontrol --oneliner show node "$1" | grep -oP ' State=\K\S+'; }
+node_is() { [[ $(node_state "$1") == "$2" ]]; }
+# usage: start_node NAME [WRAPPER...]
+start_node() {
+    "${@:2}" slurmd -N "$1"
+    eventually node_is "$1" IDLE
+}
+kill_node() { kill -KILL "$(cat "/run/slurmd-$1.pid")"; }
