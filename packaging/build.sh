@@ -9,6 +9,8 @@ name=pcluster-check-update
 export CARGO_TARGET_DIR=$PWD/target
 stage=$PWD/target/packaging
 dist=$PWD/target/dist
+# Those of the C library that is linked in. The default is where Debian and Ubuntu have them.
+read -ra GLIBC_NOTICES <<<"${GLIBC_NOTICES:-/usr/share/doc/libc6/copyright /usr/share/common-licenses/LGPL-2.1}"
 max_binary_bytes=$((3 * 1024 * 1024))
 
 linker() {
@@ -20,6 +22,7 @@ check_tools() {
     need() { command -v "$1" >/dev/null || missing+=("$1: $2"); }
     need cargo "install Rust"
     need cargo-deb "cargo install --locked cargo-deb"
+    need cargo-about "cargo install --locked --features cli cargo-about"
     need rpmbuild "install the package rpm (Debian) or rpm-build (RHEL)"
     for arch; do
         [[ $arch == x86_64 || $arch == aarch64 ]] || { echo "usage: $0 [x86_64] [aarch64]" >&2; exit 2; }
@@ -38,11 +41,26 @@ scriptlet() {
     { cat packaging/scriptlets.sh && printf '\nset -e\n%s\n' "$2"; } | install -D -m 755 /dev/stdin "$stage/$1"
 }
 
+# The binary is static, so whoever passes it on passes on all of these.
+stage_licenses() {
+    local licenses=$stage/root/usr/share/licenses/$name
+    install -D -m 644 -t "$licenses" LICENSE
+    cargo fetch --quiet --locked
+    cargo about generate --frozen --fail --config packaging/licenses/about.toml \
+        --output-file "$licenses/crates.txt" packaging/licenses/crates.hbs
+    install -m 644 "$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust/COPYRIGHT-library.html" "$licenses/rust-library.html"
+    cat "${GLIBC_NOTICES[@]}" >"$licenses/glibc.txt"
+    # Rust's standard library is under Apache-2.0 or MIT, with Unicode's tables.
+    license_expression=$({ sed -n 's/^SPDX: //p' "$licenses/crates.txt" && printf '%s\n' LGPL-2.1-or-later Unicode-3.0; } |
+        LC_ALL=C sort -u | paste -sd ' ' | sed 's/ / AND /g')
+    sed "s/@LICENSES@/${license_expression// AND /, }/" packaging/copyright >"$stage/copyright"
+}
+
 stage_files() {
     local root=$stage/root
     rm -rf "$stage"
     cargo run --quiet --locked --example manuals -- "$root/usr/share"
-    gzip -9n "$root"/usr/share/man/man8/*
+    gzip -9n "$root"/usr/share/man/man?/*
     install -D -m 644 -t "$root/usr/lib/systemd/system" "units/$name".{service,timer}
     install -D -m 644 -t "$root/usr/lib/systemd/system/$name.service.d" "units/$name.service.d"/*
     install -D -m 644 -t "$root/usr/share/$name" units/aligned-timer.conf packaging/alerts.yml "packaging/$name.example.json"
@@ -50,6 +68,8 @@ stage_files() {
     install -D -m 644 -t "$root/usr/share/doc/$name" README.md CHANGELOG.md
     install -D -m 644 -t "$root/usr/share/doc/$name/docs" docs/*.md
     install -D -m 644 packaging/logrotate.conf "$root/etc/logrotate.d/$name"
+
+    stage_licenses
 
     # shellcheck disable=SC2016 # $1 is the scriptlet's own argument.
     {
@@ -77,7 +97,7 @@ package() {
     rpmbuild --quiet -bb --target "$arch-linux" \
         --define "_topdir $stage/rpmbuild" --define "_sourcedir $stage" --define "project $PWD" \
         --define "_rpmdir $dist" --define "_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm" \
-        --define "_buildhost localhost" --define "package_version $version" \
+        --define "_buildhost localhost" --define "package_license $license_expression" --define "package_version $version" \
         --define "package_date $(LC_ALL=C date -u -d "$built_at" '+%a %b %d %Y')" "packaging/$name.spec"
 }
 

@@ -8,7 +8,7 @@ Name:           pcluster-check-update
 Version:        %{package_version}
 Release:        1
 Summary:        In-place cluster updates for AWS ParallelCluster nodes
-License:        Apache-2.0
+License:        %{package_license}
 Group:          System Environment/Base
 AutoReqProv:    no
 Requires:       systemd
@@ -22,7 +22,6 @@ action when they differ. It is not an AWS product.
 %install
 cp -a %{_sourcedir}/root/. %{buildroot}
 mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site-functions
-install -D -m 644 -t %{buildroot}/usr/share/licenses/%{name} %{project}/LICENSE %{project}/packaging/copyright
 
 %post -f %{_sourcedir}/rpm/post
 
@@ -41,7 +40,7 @@ install -D -m 644 -t %{buildroot}/usr/share/licenses/%{name} %{project}/LICENSE 
 /usr/share/fish/vendor_completions.d/%{name}.fish
 /usr/share/zsh/site-functions/_%{name}
 %doc /usr/share/doc/%{name}
-%doc /usr/share/man/man8/*
+%doc /usr/share/man/man?/*
 %license /usr/share/licenses/%{name}
 
 %changelog

@@ -248,7 +248,13 @@ fn conclusion(end: End, version: Option<&Version>) -> (Exit, String) {
             Exit::Success,
             format!("The gate of {version} was lifted by `rollout release`. Next: `fleet wait`"),
         ),
-        End::Halted(gate) => (Exit::Failed, gate.to_string()),
+        End::Halted(reason) => (
+            Exit::Failed,
+            format!(
+                "No further node starts: {}",
+                reason.as_deref().unwrap_or("the rollout was halted")
+            ),
+        ),
         End::Superseded(by) => {
             let by = by.as_ref().map_or("an empty trigger", Version::as_str);
             (

@@ -41,7 +41,8 @@ pub enum End {
     Lifted,
     /// By `rollout release`.
     Released,
-    Halted(Box<Gate>),
+    /// With the reason.
+    Halted(Option<String>),
     Superseded(Option<Version>),
 }
 
@@ -189,8 +190,8 @@ impl Driver {
             (self.version, gate.version) = (published.clone(), published);
             gate::write(settings, &gate)?;
         }
-        if gate.halted.is_some() {
-            return Ok(Pass::Ended(End::Halted(Box::new(gate))));
+        if let Some(halted) = gate.halted {
+            return Ok(Pass::Ended(End::Halted(halted.reason)));
         }
         let Some(fleet) = fleet.filter(|it| it.publish.trigger.version == self.version) else {
             if self.renewed.elapsed() > EXPIRES_AFTER / 60 {
@@ -212,9 +213,9 @@ impl Driver {
                     }
                 }
                 Step::Halt(reason) => {
-                    gate.halted = Some(act(Some(reason)));
+                    gate.halted = Some(act(Some(reason.clone())));
                     gate::write(settings, &gate)?;
-                    Pass::Ended(End::Halted(Box::new(gate)))
+                    Pass::Ended(End::Halted(Some(reason)))
                 }
                 Step::Lift => {
                     gate::remove(settings)?;

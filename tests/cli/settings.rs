@@ -96,6 +96,7 @@ fn a_bad_config_names_the_file_and_the_key() {
             "duplicate field `report`",
         ),
         (r#"{"report": true,}"#, "line 1 column 17"),
+        ("\n// no comments\n{}", "line 2 column 1"),
         ("{} {}", "trailing characters"),
         ("[]", "not a JSON object"),
         ("", "empty"),
@@ -156,4 +157,50 @@ fn the_example_config_is_valid_and_holds_the_defaults() {
     node.publish("v1");
     node.check().exits(0);
     assert!(node.exists(CHECKPOINT) && node.exists(LOG) && node.exists(REPORT));
+}
+
+#[test]
+fn help_lists_only_the_settings_that_matter_but_all_are_accepted() {
+    let node = Node::with_applied("v1");
+    for (command, shown, hidden) in [
+        (&["fleet", "wait"][..], "--trigger-file", "--kill-grace"),
+        (&["pause"], "--log-file", "--trigger-file"),
+        (&["status"], "--node-name", "--action"),
+    ] {
+        let help = node
+            .run(&[command, &["--help"]].concat())
+            .exits(0)
+            .prints(shown)
+            .prints("--root");
+        assert!(!help.stdout.contains(hidden), "{command:?}");
+    }
+    node.run(&["check", "--help"]).prints("--dna-timeout");
+    node.run(&["fleet", "wait", "--kill-grace", "1", "--action", "builtin"])
+        .exits(0);
+}
+
+#[test]
+fn every_config_key_is_in_the_manual_and_the_man_page() {
+    let node = Node::new();
+    node.configure(json!({"?": 1}));
+    let refusal = node.check().exits(2).stderr;
+    let keys: Vec<_> = refusal
+        .split_once("expected one of")
+        .unwrap()
+        .1
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .collect();
+    assert!(keys.len() > 15);
+    for key in keys {
+        assert_has(
+            include_str!("../../docs/settings.md"),
+            &format!("| `{key}` |"),
+        );
+        assert_has(
+            include_str!("../../packaging/man/config.5"),
+            &format!(".B {key}\n"),
+        );
+    }
 }

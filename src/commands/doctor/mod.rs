@@ -2,6 +2,7 @@
 
 mod dna;
 mod files;
+mod storage;
 mod units;
 
 use std::fmt::{Display, Write};
@@ -30,6 +31,8 @@ struct Finding {
     detail: String,
     remedy: String,
 }
+
+type Findings = Vec<(&'static str, Finding)>;
 
 #[derive(Serialize)]
 struct Check {
@@ -91,7 +94,7 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     };
     let own = node::dna::read_or_empty(&settings);
     let mut findings = vec![("config", config)];
-    findings.extend(files::shared_storage(&settings, &own));
+    findings.extend(storage::check(&settings, &own));
     if own.is_head_node() {
         // On hung storage, each further look would cost another timeout.
         if findings

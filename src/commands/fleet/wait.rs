@@ -11,7 +11,7 @@ use crate::error::{Exit, Result};
 use crate::head::survey::Survey;
 
 /// A look that is under way at the timeout gets this much longer.
-const LAST_LOOK: Duration = Duration::from_secs(2);
+const LAST_LOOK: Duration = Duration::from_secs(1);
 
 /// It follows the trigger, unless it is told to wait for one `version`.
 pub fn run(

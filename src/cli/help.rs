@@ -1,0 +1,74 @@
+//! What help and usage errors show.
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Command, CommandFactory};
+
+use super::Cli;
+use crate::base::text::escape;
+
+/// The settings that matter to a command other than `check`, beside `--root` and `--config`.
+fn settings_of(command: &str) -> &'static [&'static str] {
+    match command {
+        "pause" | "resume" => &["log_file"],
+        "fleet" => &["trigger_file", "read_timeout"],
+        "status" => &[
+            "trigger_file",
+            "read_timeout",
+            "checkpoint_file",
+            "node_name",
+        ],
+        "slurm" => &[
+            "trigger_file",
+            "read_timeout",
+            "checkpoint_file",
+            "node_name",
+            "log_file",
+        ],
+        "doctor" => &[
+            "trigger_file",
+            "read_timeout",
+            "checkpoint_file",
+            "action",
+            "log_file",
+        ],
+        _ => &["trigger_file", "read_timeout", "log_file"],
+    }
+}
+
+/// Every command accepts every setting, but lists only those that matter to it.
+pub fn command() -> Command {
+    let mut command = Cli::command();
+    command.build();
+    command.mut_subcommands(|it| match it.get_name() {
+        "check" | "help" => it,
+        name => {
+            let shown = settings_of(name);
+            show_only(it, shown)
+        }
+    })
+}
+
+fn show_only(command: Command, shown: &'static [&'static str]) -> Command {
+    let matters = |id: &str| ["root", "config"].contains(&id) || shown.contains(&id);
+    let command = command.mut_args(|it| {
+        let is_noise = it.is_global_set() && !matters(it.get_id().as_str());
+        it.hide(is_noise)
+    });
+    command.mut_subcommands(|it| show_only(it, shown))
+}
+
+/// clap quotes the argument that it refuses, which could steer the terminal.
+pub fn with_arguments_escaped(mut error: clap::Error) -> clap::Error {
+    let escaped = |(kind, value): (ContextKind, &ContextValue)| match value {
+        ContextValue::String(text) if escape(text) != *text => {
+            Some((kind, escape(text).into_owned()))
+        }
+        _ => None,
+    };
+    for (kind, text) in error.context().filter_map(escaped).collect::<Vec<_>>() {
+        error.insert(kind, ContextValue::String(text));
+        // A tip quotes it again.
+        error.remove(ContextKind::Suggested);
+    }
+    error
+}

@@ -1,0 +1,219 @@
+//! The command line. The man pages and the shell completions come from these definitions.
+
+mod head;
+pub mod help;
+
+use std::ffi::OsString;
+
+use clap::{Args, FromArgMatches, Parser, Subcommand};
+
+pub use self::head::*;
+use crate::config::duration::Timeout;
+use crate::config::flags::SettingFlags;
+
+/// ParallelCluster's `BatchStartTimeout` is 180 s.
+const PROLOG_TIMEOUT: &str = "150s";
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  up to date, updated, nothing published, held, or converged
+  1  the update failed or is still to come, the fleet has not converged, or a check failed
+  2  bad usage or configuration
+  3  shared storage or Slurm timed out or failed, or the trigger is not a version
+  4  local state could not be read or written; the action has not run
+  5  another run holds the lock";
+
+/// Applies in-place cluster updates on AWS ParallelCluster compute and login nodes
+///
+/// A systemd timer runs `check` every minute. It compares a trigger file on storage shared with the
+/// head node to a local checkpoint, and runs the update action when they differ. With no command,
+/// `check` runs. A DURATION is a number of seconds, or has a unit: 500ms, 20s, 30m, 2h.
+#[derive(Parser)]
+#[command(bin_name = env!("CARGO_PKG_NAME"), version, after_long_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub check: CheckFlags,
+    #[command(flatten)]
+    pub settings: SettingFlags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one tick: apply the published version if this node lacks it
+    Check(CheckFlags),
+    /// Show this node's state; changes nothing and needs no root
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hold updates on this node
+    Pause {
+        /// Why, for `status` and `fleet` to show
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Resume after this long [default: only on `resume`]
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: Option<Timeout>,
+    },
+    /// End a pause
+    Resume,
+    /// Check the installation, and name the remedy for each finding
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace the trigger, on the head node of a fleet with a custom action
+    Publish(PublishFlags),
+    /// Show which nodes have the published version, and why the others do not
+    Fleet(FleetFlags),
+    /// Apply a version to a canary and then in batches, and halt if it fails
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
+    /// Mend the dna files that nodes need for an update
+    #[command(subcommand)]
+    Dna(DnaCommand),
+    /// Keep jobs and updates apart; for Slurm's prolog and epilog
+    #[command(subcommand)]
+    Slurm(SlurmCommand),
+    /// Leave the node fit for the stock script. The packages run this on removal.
+    #[command(hide = true)]
+    HandBack,
+}
+
+#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CheckFlags {
+    /// Print the decision; write and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Run the action whatever the checkpoint and the backoff say
+    #[arg(long)]
+    pub force: bool,
+    /// Print only errors; the log file still gets every line
+    #[arg(long)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand, Clone, Copy, PartialEq, Eq)]
+pub enum SlurmCommand {
+    /// Have the published version applied before a job; exits 1 only if this node has failed at it
+    Prolog {
+        /// Let the job start after this long, even if the action is still running
+        #[arg(long, value_name = "DURATION", default_value = PROLOG_TIMEOUT)]
+        timeout: Timeout,
+    },
+    /// Note the end of a job, and after the last one let the timer tick again
+    Epilog,
+}
+
+impl Cli {
+    pub fn from_arguments() -> Self {
+        let arguments: Vec<OsString> = std::env::args_os().collect();
+        Self::plain_tick(&arguments).unwrap_or_else(|| {
+            let matches = help::command().try_get_matches_from(arguments);
+            (matches.and_then(|it| Self::from_arg_matches(&it)))
+                .unwrap_or_else(|error| help::with_arguments_escaped(error).exit())
+        })
+    }
+
+    /// Building clap's tables would be most of an idle tick's instructions, so the command lines
+    /// of the timer and of Slurm's hooks go without, with or without `--root DIR`. Any other is `None`.
+    fn plain_tick(arguments: &[OsString]) -> Option<Self> {
+        let words: Vec<&str> = arguments
+            .iter()
+            .skip(1)
+            .map(|it| it.to_str())
+            .collect::<Option<_>>()?;
+        let (root, rest) = match words[..] {
+            ["--root", root, ref rest @ ..] if !root.starts_with('-') => {
+                (Some(root.parse().ok()?), rest)
+            }
+            ref rest => (None, rest),
+        };
+        let command = match rest {
+            [] | ["check"] | ["--quiet"] | ["check", "--quiet"] => None,
+            ["slurm", "prolog"] => Some(SlurmCommand::Prolog {
+                timeout: PROLOG_TIMEOUT.parse().ok()?,
+            }),
+            ["slurm", "epilog"] => Some(SlurmCommand::Epilog),
+            _ => return None,
+        };
+        Some(Self {
+            command: command.map(Command::Slurm),
+            check: CheckFlags {
+                quiet: rest.contains(&"--quiet"),
+                ..CheckFlags::default()
+            },
+            settings: SettingFlags {
+                root,
+                ..SettingFlags::default()
+            },
+        })
+    }
+}
+
+impl CheckFlags {
+    /// Flags may stand before the command and after it.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            dry_run: self.dry_run || other.dry_run,
+            force: self.force || other.force,
+            quiet: self.quiet || other.quiet,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        <Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn the_shortcut_takes_the_timers_command_line_and_agrees_with_clap() {
+        let split = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        for line in [
+            "p check --quiet",
+            "p",
+            "p --quiet",
+            "p --root r",
+            "p slurm prolog",
+            "p --root r slurm epilog",
+            "p --root /r check --quiet",
+        ] {
+            let (short, full) = (
+                Cli::plain_tick(&split(line)).unwrap(),
+                Cli::parse_from(split(line)),
+            );
+            let flags = match full.command {
+                Some(Command::Check(flags)) => flags,
+                Some(Command::Slurm(hook)) => {
+                    assert!(matches!(short.command, Some(Command::Slurm(same)) if same == hook));
+                    full.check
+                }
+                _ => full.check,
+            };
+            assert!(short.check == flags, "{line}");
+            assert_eq!(
+                format!("{:?}", short.settings),
+                format!("{:?}", full.settings)
+            );
+        }
+        for line in [
+            "p status",
+            "p check --force",
+            "p --root",
+            "p --root --quiet",
+            "p --root ",
+            "p check check",
+        ] {
+            assert!(Cli::plain_tick(&split(line)).is_none(), "{line}");
+        }
+    }
+}
