@@ -153,3 +153,100 @@ fn a_config_with_every_key_still_works() {
     );
     assert_eq!(node.list("elsewhere/update_status"), ["configured.json"]);
 }
+
+fn install_0_2(node: &Node, name: &str, path: &str) {
+    install(node, &format!("release-0.2/{name}"), path);
+}
+
+#[test]
+fn a_missing_mount_and_its_report_still_open() {
+    let node = failed_node();
+    node.write(CHECKPOINT, "v2\n");
+    install_0_2(&node, "state-missing-mount.json", STATE);
+    install_0_2(&node, "report.json", REPORT);
+    assert_keys(
+        &node.run(&["fleet", "--json"]).json()["nodes"][0],
+        node.json(REPORT),
+    );
+    assert_eq!(node.status()["reason"], node.json(REPORT)["reason"]);
+
+    install_0_2(
+        &node,
+        "last-report.json",
+        &format!("{RECORDS}/last-report.json"),
+    );
+    node.write(SLURM_NAME, "other");
+    node.write(CONFIG, "{");
+    node.check().exits(2);
+    assert_eq!(node.json(REPORT)["failure_kind"], "config");
+    install_0_2(&node, "config.json", CONFIG);
+    without_warnings(node.check()).exits(0);
+}
+
+#[test]
+fn a_running_attempt_keeps_its_activity_and_its_mounts() {
+    let node = Node::new();
+    let tick = node.start_applying("v3");
+    wait_until("it has reported", || node.exists(REPORT));
+    let supervisor = node.json(STATE)["attempt"]["phase"]["running"]["supervisor"].clone();
+    install_0_2(&node, "state-running.json", STATE);
+    install_0_2(&node, "activity.json", &format!("{RECORDS}/activity.json"));
+    node.edit(STATE, |state| {
+        state["attempt"]["phase"]["running"]["supervisor"] = supervisor
+    });
+    assert_keys(
+        &node.status(),
+        json!({"attempts": 2, "failure_kind": "chef", "activity": "retrying mount[/c]"}),
+    );
+    tick.kill();
+
+    // There is no mapping file, so only the record can say what it held.
+    node.configure(json!({"action_runs_chef": true}));
+    node.action("");
+    node.publish("v2");
+    without_warnings(node.check()).exits(1);
+    assert_has(
+        &node.read(MAPPING),
+        "  - efs_fs_id: fs-b\n    mount_dir: /b\n",
+    );
+}
+
+#[test]
+fn both_lists_of_failures_still_open() {
+    let node = Node::new();
+    let (own, shared) = (
+        format!("{RECORDS}/failures.json"),
+        format!("{SHARED}/update_history/n1.json"),
+    );
+    install_0_2(&node, "failures.json", &own);
+    install_0_2(&node, "history.json", &shared);
+    for file in [&own, &shared] {
+        node.edit(file, |history| {
+            history["failures"][0]["last_failed_at"] = in_minutes(0)
+        });
+    }
+    assert_eq!(
+        node.status()["recent_failures"],
+        node.json(&own)["failures"]
+    );
+    assert_eq!(
+        node.run(&["fleet", "history", "--json"]).json(),
+        node.json(&shared)
+    );
+}
+
+#[test]
+fn a_halted_rollout_still_holds_and_resumes() {
+    let node = Node::with_applied("v1");
+    install_0_2(&node, "gate.json", crate::rollout::GATE);
+    install_0_2(&node, "rollout.json", &format!("{RECORDS}/rollout.json"));
+    node.publish("v4");
+    node.check().exits(0).prints("held by a rollout");
+    node.run(&["fleet"])
+        .prints("halted by admin at")
+        .prints("look first");
+    node.run(&["rollout", "resume", "--timeout", "1ms"])
+        .exits(1)
+        .prints("as the canary: n1")
+        .prints("0 of 2 nodes");
+}

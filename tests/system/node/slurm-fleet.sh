@@ -38,7 +38,7 @@ publish v2
 tick n1
 tick n2
 touch /hold
-tick n4 &
+{ tick n4 || true; } 2>/dev/null &
 eventually shows 'n1=up-to-date n2=up-to-date n4=applying'
 pkill -KILL --full -- '--node-name n4'
 "$name" fleet wait --slurm --timeout 2m >/tmp/waited &
@@ -70,4 +70,5 @@ pkill -KILL slurmctld
 exits 3 "$name" fleet wait --slurm
 grep -q 'cannot ask Slurm' /tmp/output
 passed "without slurmctld there is no verdict"
+stop_slurm
 finished

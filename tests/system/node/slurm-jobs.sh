@@ -146,5 +146,5 @@ eventually last_run_is stock:v7
 end "$job"
 install_package
 passed "removal in mid-job leaves the stock timer running"
-
+stop_slurm
 finished

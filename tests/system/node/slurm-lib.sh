@@ -8,6 +8,8 @@ start_slurm() {
     ip address add 127.0.0.2/8 dev lo
     echo "127.0.0.1 localhost $HOSTNAME" >/etc/hosts
     mkdir -p /var/spool/slurm /opt/slurm/etc/scripts/{prolog,epilog}.d
+    # Slurm fails a hook whose pattern matches no file.
+    for hook in prolog epilog; do ln -s /bin/true "/opt/slurm/etc/scripts/$hook.d/nothing"; done
     echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
     cat >/etc/slurm/slurm.conf <<CONF
 ClusterName=test
@@ -50,3 +52,5 @@ start_node() {
     eventually node_is "$1" IDLE
 }
 kill_node() { kill -KILL "$(cat "/run/slurmd-$1.pid")"; }
+# Without slurmctld they would hold up the container's shutdown.
+stop_slurm() { pkill -KILL 'slurm(ctl|step)?d|sleep'; }
