@@ -61,9 +61,22 @@ on head 0 publish --force v2
 for node in q1-st-cr1-{1,3} login-1; do on "$node" 0 check --quiet; done
 on q1-st-cr1-2 1 check --quiet
 on head 1 fleet
-on q1-st-cr1-2 1 status
 
-say "The fault is mended, and the node's next tick retries."
+say "The update is rolled back. Next morning, one command still gives the cause."
 rm "$cluster/q1-st-cr1-2/denied"
+on head 0 publish --force v1
+for node in "${nodes[@]}"; do on "$node" 0 check --quiet; done
+on head 0 fleet
+on head 0 fleet history
+
+say "A version that would fail everywhere is rolled out, and stops at its canary."
+for node in "${nodes[@]}"; do touch "$cluster/$node/denied"; done
+on head 1 rollout start v3 --force --canary q1-st-cr1-1 --timeout 2m &
+driver=$!
+# This loop stands for the nodes' timers.
+while kill -0 "$driver" 2>/dev/null; do
+    for node in "${nodes[@]}"; do "$program" --root "$cluster/$node" --quiet 2>/dev/null || true; done
+    sleep 0.3
+done
+wait "$driver"
 on q1-st-cr1-2 0 check
-on head 0 fleet wait
