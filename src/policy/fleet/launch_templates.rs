@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use mail_parser::{Encoding, MessageParser, MimeHeaders};
 use serde_json::{Map, Value};
 
 use crate::base::format::parse_object;
@@ -124,15 +125,23 @@ pub fn files(answer: &str) -> Result<Files, String> {
 }
 
 fn written_files(user_data: &[u8]) -> Result<Vec<Value>, String> {
-    let mail = mailparse::parse_mail(user_data).map_err(|error| error.to_string())?;
+    let mail = MessageParser::new()
+        .with_mime_headers()
+        .default_header_ignore()
+        .parse(user_data)
+        .ok_or("it is not MIME")?;
     let mut written = Vec::new();
     for part in mail
-        .parts()
-        .filter(|it| it.ctype.mimetype == "text/cloud-config")
+        .parts
+        .iter()
+        .filter(|it| it.is_content_type("text", "cloud-config"))
     {
-        // It calls itself ASCII even when a user's attributes are not.
-        let body = part.get_body_raw().map_err(|error| error.to_string())?;
-        let config = yaml::parse(&String::from_utf8_lossy(&body))?;
+        // It calls itself ASCII even when a user's attributes are UTF-8, so its charset is not applied.
+        let raw = user_data.get(part.offset_body as usize..part.offset_end as usize);
+        let body = raw
+            .filter(|_| part.encoding == Encoding::None)
+            .unwrap_or(part.contents());
+        let config = yaml::parse(&String::from_utf8_lossy(body))?;
         written.extend(
             config["write_files"]
                 .as_array()
