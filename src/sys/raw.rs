@@ -16,6 +16,8 @@ use nix::libc;
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout};
+use procfs::FromRead;
+use procfs::process::Stat;
 
 /// Defines C's `main`. Rust's own start-up parses /proc/self/maps, only to word its message for a
 /// stack overflow, and that is a tenth of an idle tick. `prepare_process` does the rest of its job.
@@ -159,10 +161,9 @@ fn require_one_thread() -> io::Result<()> {
     }
 }
 
-/// qemu-user has a thread of its own, which it handles at a fork, and which it leaves out here.
+/// qemu-user has a thread of its own, which it handles at a fork, and which it leaves out of this file.
 fn is_emulated() -> bool {
-    let stat = procfs::process::Process::myself().and_then(|it| it.stat());
-    stat.is_ok_and(|stat| stat.num_threads == 0)
+    Stat::from_file("/proc/self/stat").is_ok_and(|stat| stat.num_threads <= 1)
 }
 
 fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> ! {
