@@ -298,4 +298,16 @@ mod tests {
             assert!(!judged(&report, trigger("v1", 0), 600, Some(500)).is_done());
         }
     }
+
+    #[test]
+    fn a_report_from_the_second_of_the_boot_counts_only_if_its_writer_had_just_booted() {
+        let counts = |booted: u64, uptime: u64| {
+            let report = Report {
+                booted_at: Some(at(booted)),
+                ..report(State::UpToDate)
+            };
+            judged(&report, trigger("v1", 0), 600, Some(uptime)).is_done()
+        };
+        assert!(counts(4999, 601) && !counts(1000, 601) && counts(1000, 602));
+    }
 }

@@ -50,9 +50,11 @@ wait "$waiting"
 rm /hold
 passed "a wait ends when Slurm gives up on a node that vanished in mid-action"
 
-# With -b, slurmd says that its node has just booted.
-is_old() { (($(date +%s) - $(stat -c %Y "$shared/update_status/n1.json") > 3)); }
-eventually is_old
+# With -b, slurmd says that its node has just booted, although the kernel has not. So only their order
+# tells the two reports from that boot, and Slurm's times are in whole seconds.
+is_well_past() { (($(date +%s) - $(date +%s --date "$1") > 3)); }
+boot_time() { scontrol --oneliner show node "$1" | grep -oP ' BootTime=\K\S+'; }
+eventually is_well_past "$(stat -c %y "$shared/update_status/n1.json")"
 kill_node n1
 scontrol update nodename=n1 state=down reason=replaced
 slurmd -b -N n1
@@ -61,6 +63,7 @@ scontrol update nodename=n1 state=resume
 eventually shows 'n1=silent n2=up-to-date'
 exits 1 "$name" fleet --slurm
 grep -q 'no report since its last boot' /tmp/output
+eventually is_well_past "$(boot_time n1)"
 rm -r /nodes/n1
 tick n1
 exits 0 "$name" fleet --slurm

@@ -49,7 +49,8 @@ for head in "$old" "$name"; do
     publish "mixed-${head//\//}"
     "$old" --root /n2 --trigger-file "$shared/update_trigger" --node-name n2 --action /bin/true --quiet
     quietly "$head" fleet wait --nodes 'n[1-2]' --timeout 2m
-    echo "failing-${head//\//}" | tee /failing >"$shared/update_trigger"
+    echo "failing-${head//\//}" >/failing
+    publish "$(cat /failing)"
     not "$old" --root /n2 --trigger-file "$shared/update_trigger" --node-name n2 --action "$action" --quiet 2>/dev/null
     both_fail() { "$head" fleet | grep -c '^2 failed  n.1-2.  cannot apply' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]; }
     eventually both_fail
