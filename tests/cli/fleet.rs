@@ -335,8 +335,11 @@ fn the_wait_can_be_switched_off() {
     head.configure(json!({"cluster_readiness_check_enabled": false}));
     head.run(&["fleet", "wait"]).exits(0).prints("skipped");
     assert_eq!(
-        head.run(&["fleet", "wait", "--json"]).exits(0).json()["skipped"],
-        true
+        head.run(&["fleet", "wait", "--json"]).exits(0).json(),
+        json!({
+            "format": 1, "version": null, "converged": false, "skipped": true,
+            "nodes": [], "left_out": {}, "rollout": null
+        })
     );
     head.run(&["fleet"]).exits(1);
 }

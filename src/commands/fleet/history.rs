@@ -85,7 +85,7 @@ fn table(failures: &[Entry]) -> String {
     let more = more.or_else(|| {
         shown
             .iter()
-            .any(|it| it.1.contains(",..."))
+            .any(|it| screen::has_cut_list(&it.1))
             .then(|| "--json lists every node.\n".to_owned())
     });
     shown

@@ -17,7 +17,7 @@ use crate::cli::{ExpectedNodes, FleetCommand, FleetFlags, FleetView};
 use crate::config::Settings;
 use crate::error::{Error, Exit, Result};
 use crate::head::survey::{Expected, Survey};
-use crate::policy::fleet::{Fleet, node_list};
+use crate::policy::fleet::node_list;
 use crate::sys::file;
 
 const MAX_LIST_BYTES: u64 = 64 << 20;
@@ -31,7 +31,12 @@ pub fn run(settings: &Settings, FleetFlags { command, view }: FleetFlags) -> Res
         None => {
             let mut survey = survey(settings, &view.expected)?;
             let fleet = survey.look()?;
-            conclude(&survey, &fleet, &view)
+            render::print(&survey, &fleet, &view)?;
+            Ok(if fleet.converged() {
+                Exit::Success
+            } else {
+                Exit::Failed
+            })
         }
         Some(FleetCommand::Wait {
             waiting,
@@ -73,15 +78,6 @@ pub fn survey(settings: &Settings, flags: &ExpectedNodes) -> Result<Survey> {
         expected.map_err(Error::Usage)?,
         flags.ignore_silent,
     ))
-}
-
-pub fn conclude(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<Exit> {
-    render::print(survey, fleet, view)?;
-    Ok(if fleet.converged() {
-        Exit::Success
-    } else {
-        Exit::Failed
-    })
 }
 
 fn read_list(path: &Path) -> Result<Vec<NodeName>, Box<dyn std::error::Error>> {

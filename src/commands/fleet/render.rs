@@ -22,11 +22,13 @@ use crate::policy::status::State;
 use crate::shared::gate::{self, Found};
 use crate::shared::history;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Json<'a> {
     format: Format,
     version: Option<&'a Version>,
     converged: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    skipped: bool,
     nodes: Vec<&'a Verdict>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
     rollout: Option<Rollout<'a>>,
@@ -69,6 +71,7 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
             format: Format,
             version,
             converged: fleet.converged(),
+            skipped: false,
             nodes: nodes.collect(),
             left_out,
             rollout,
@@ -107,6 +110,14 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
     );
     lines.extend(rollout.map(|it| screen::cause(&it) + "."));
     output::lines(&(lines.join("\n") + "\n"))
+}
+
+/// For a wait that has not seen the fleet. A script finds the keys that it always does.
+pub fn print_empty_json(skipped: bool) -> Result<()> {
+    output::json(&Json {
+        skipped,
+        ..Json::default()
+    })
 }
 
 /// The largest group of each state, and as many others as fit.
@@ -156,7 +167,7 @@ fn rows(groups: &[Group]) -> Vec<String> {
         )
     });
     let is_cut = shown.iter().any(|(place, text)| {
-        text.contains(",...") && groups[*place].state != Standing::Reported(State::UpToDate)
+        screen::has_cut_list(text) && groups[*place].state != Standing::Reported(State::UpToDate)
     });
     let more = more.or_else(|| {
         is_cut.then(|| {

@@ -9,6 +9,7 @@ const COLUMNS: usize = 80;
 pub const ROWS: usize = 16;
 const HOSTS_BYTES: usize = 100;
 const CAUSE_BYTES: usize = 400;
+const MORE_HOSTS: &str = ",...";
 
 /// The lines that `text` takes on the screen.
 pub fn height(text: &str) -> usize {
@@ -39,11 +40,16 @@ pub fn hosts<'a>(names: impl IntoIterator<Item = &'a NodeName>) -> String {
     let list = hostlist::fold(names).join(",");
     match list.get(..HOSTS_BYTES).filter(|_| list.len() > HOSTS_BYTES) {
         Some(start) => format!(
-            "{},...",
+            "{}{MORE_HOSTS}",
             start.rsplit_once(',').map_or(start, |(whole, _)| whole)
         ),
         None => list,
     }
+}
+
+/// Whether `row` has a list from `hosts` that leaves some out.
+pub fn has_cut_list(row: &str) -> bool {
+    row.contains(MORE_HOSTS)
 }
 
 pub fn cause(text: &str) -> String {

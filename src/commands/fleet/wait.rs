@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::progress::Progress;
+use super::render;
 use crate::base::time::spoken;
 use crate::base::version::Version;
 use crate::cli::{FleetView, WaitFlags};
@@ -62,10 +63,8 @@ pub fn run(
         .iter()
         .for_each(|why| output::note(format_args!("{why}.")));
     match last {
-        Some(fleet) => super::render::print(&survey, &fleet, view)?,
-        None if view.json => output::json(
-            &serde_json::json!({"format": 1, "version": null, "converged": false, "nodes": []}),
-        )?,
+        Some(fleet) => render::print(&survey, &fleet, view)?,
+        None if view.json => render::print_empty_json(false)?,
         None => {}
     }
     Ok(stopped_because.map_or(Exit::Success, |_| Exit::Failed))
@@ -80,9 +79,7 @@ fn skip(json: bool) -> Result<Exit> {
     let message = "The wait is skipped, because cluster_readiness_check_enabled is false.";
     if json {
         output::note(message);
-        output::json(&serde_json::json!({
-            "format": 1, "version": null, "converged": false, "skipped": true, "nodes": []
-        }))?;
+        render::print_empty_json(true)?;
     } else {
         output::line(message)?;
     }

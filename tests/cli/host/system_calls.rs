@@ -158,7 +158,13 @@ fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
         "-e",
         "inject=openat:delay_enter=100000",
     ];
-    run(&mut head.command_under(&slow, &["fleet", "wait", "--timeout", "1s"]))
+    let ran = run(&mut head.command_under(&slow, &["fleet", "wait", "--timeout", "1s", "--json"]))
         .exits(1)
         .complains("Timed out after 1s");
+    assert_eq!(
+        ran.json(),
+        serde_json::json!({
+            "format": 1, "version": null, "converged": false, "nodes": [], "left_out": {}, "rollout": null
+        })
+    );
 }
