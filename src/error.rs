@@ -37,6 +37,8 @@ pub enum Error {
     NotShared(String),
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
+    #[error("cannot prepare for a request to stop: {0}")]
+    Signals(io::Error),
     #[error("--force does not override {0}")]
     ForcedWhileHeld(&'static str),
     #[error("this node has failed at {version}: {reason}")]
@@ -83,6 +85,7 @@ impl Error {
             | Self::MountsMissing(_)
             | Self::NotShared(_)
             | Self::NoProcess(_)
+            | Self::Signals(_)
             | Self::ForcedWhileHeld(_)
             | Self::NotReady { .. }
             | Self::Output(_) => Exit::Failed,

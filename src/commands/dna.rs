@@ -11,7 +11,8 @@ use crate::node;
 use crate::shared::trigger;
 
 pub fn share(settings: &Settings, dry_run: bool, timeout: Duration) -> Result<Exit> {
-    if !node::dna::read_or_empty(settings).is_head_node() {
+    let own = node::dna::read_or_empty(settings);
+    if !own.is_head_node() {
         return Err(Error::Usage(
             "`dna share` runs only on a ParallelCluster head node".to_owned(),
         ));
@@ -20,7 +21,7 @@ pub fn share(settings: &Settings, dry_run: bool, timeout: Duration) -> Result<Ex
         return output::line("Nothing is published, so there is nothing to share.")
             .map(|()| Exit::Success);
     };
-    let unshared = Sharing::new(settings, &version, dry_run, timeout)?.run(|event| {
+    let unshared = Sharing::new(settings, &own, &version, dry_run, timeout)?.run(|event| {
         let _ = match event {
             Event::Shared { template, file } if dry_run => output::line(format_args!(
                 "Would share {version} of {template} as {}",

@@ -53,7 +53,7 @@ fn start(settings: &Settings, flags: &StartFlags) -> Result<Exit> {
     if !flags.allow_ungated {
         refuse_ungated(&fleet)?;
     }
-    let signals = StopSignals::catch().map_err(Error::NoProcess)?;
+    let signals = StopSignals::catch().map_err(Error::Signals)?;
     driver.start(
         flags.version.as_ref(),
         canary,
@@ -78,7 +78,7 @@ fn resume(settings: &Settings, flags: &DriveFlags) -> Result<Exit> {
         driver.recall_nodes()?;
     }
     let canary = canary(flags, &driver.survey.look()?)?;
-    let signals = StopSignals::catch().map_err(Error::NoProcess)?;
+    let signals = StopSignals::catch().map_err(Error::Signals)?;
     let gate = driver.resume(|gate| {
         gate.limits = limits(flags, &gate.limits);
         if let Some(canary) = canary.filter(|_| !gate.canary.has_passed) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
-use crate::node;
+use crate::policy::dna::Dna;
 use crate::policy::fleet::launch_templates::{self, Files, Template};
 use crate::shared::{dna, trigger};
 use crate::sys::program::{self, Running};
@@ -46,11 +46,11 @@ enum Progress {
 impl<'a> Sharing<'a> {
     pub fn new(
         settings: &'a Settings,
+        own: &Dna,
         version: &'a Version,
         dry_run: bool,
         timeout: Duration,
     ) -> Result<Self> {
-        let own = node::dna::read_or_empty(settings);
         let no_region = || {
             Error::NotShared(format!(
                 "{} names no cluster.region",
