@@ -9,7 +9,7 @@ use crate::base::text::escape;
 use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
 use crate::error::{Exit, Result};
-use crate::node::failures;
+use crate::node::{failures, identity};
 use crate::policy::history::{Entry, RECENT};
 use crate::policy::node::record::Failure;
 use crate::policy::node::view::{OwnState, View};
@@ -27,11 +27,12 @@ struct Json<'a> {
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
     let Look {
-        view: status,
+        view: mut status,
         facts,
         damage,
     } = looking::look(settings)?;
     damage.iter().for_each(output::warn);
+    status.booted_at = identity::booted_at();
     let now = sys::now();
     let attempt = facts
         .record

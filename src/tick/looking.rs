@@ -34,7 +34,7 @@ pub fn look(settings: &Settings) -> Result<Look> {
         sys::now(),
     );
     view = identity::signed(view);
-    (view.node_type, view.booted_at) = (dna.node_type(), identity::booted_at());
+    view.node_type = dna.node_type();
     if supervised {
         let activity = records::activity(settings).load().ok().flatten();
         view.activity = activity
