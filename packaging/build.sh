@@ -89,7 +89,8 @@ package() {
     local arch=$1 target=$1-unknown-linux-gnu binary=$stage/root/usr/bin/$name
     # Static, because Amazon Linux 2 and RHEL 8 have an older C library than any build host.
     # At a fixed address, because relocating it at each start would be a fifth of an idle tick.
-    RUSTFLAGS="-C target-feature=+crt-static -C relocation-model=static -C linker=$(linker "$arch")" \
+    local flags="-C target-feature=+crt-static -C relocation-model=static"
+    RUSTFLAGS="$flags -C link-arg=-Tpackaging/idle-tick.ld -C linker=$(linker "$arch")" \
         cargo build --locked --release --target "$target"
     install -D -m 755 "target/$target/release/$name" "$binary"
     (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 3 MiB" >&2; exit 1; }
