@@ -1,11 +1,15 @@
 #!/bin/bash
 # usage: container.sh SCRIPT [ARGUMENT...]
 # Boots a throwaway systemd-nspawn container with no network, runs the project's SCRIPT in it as a
-# service, and exits with its status. The project is at /project, read-only. Needs root.
+# service, and exits with its status. After a reboot SCRIPT runs again.
+# The project is at /project, read-only. Needs root.
 set -euo pipefail
 project=$(cd "$(dirname "$0")/../.." && pwd)
 # shellcheck source=tests/system/images.sh
 source "$project/tests/system/images.sh"
+
+# How systemd-nspawn exits when the container asks for a reboot.
+rebooted=133
 
 # Runs as process 1 of new namespaces, so that it works whatever the host's init is.
 boot() {
@@ -26,10 +30,15 @@ ExecStart=/bin/bash /project/$*
 StandardOutput=tty
 TTYPath=/dev/console
 UNIT
-    exec systemd-nspawn --quiet --directory "$work/root" --bind-ro "$project:/project" --boot \
-        --machine node --register=no --keep-unit --private-network --link-journal=no --resolv-conf=off \
-        --timezone=off --console=read-only -- \
-        systemd.wants=test.service systemd.mask=console-getty.service
+    local status=$rebooted
+    while ((status == rebooted)); do
+        status=0
+        systemd-nspawn --quiet --directory "$work/root" --bind-ro "$project:/project" --bind /dev/fuse --boot \
+            --machine node --register=no --keep-unit --private-network --link-journal=no --resolv-conf=off \
+            --timezone=off --console=read-only -- \
+            systemd.wants=test.service systemd.mask=console-getty.service || status=$?
+    done
+    exit "$status"
 }
 
 if [[ $1 == --boot ]]; then

@@ -16,6 +16,21 @@ is_quiet() { [[ -z $(property "$timer" TimersMonotonic) && $(property "$timer" T
 is_ticking() { not is_quiet && pass_ticks 2; }
 set_mode() { echo "{\"node_name\": \"n1\", \"during_jobs\": \"$1\", \"read_timeout\": 3}" >"$config"; }
 
+if [[ -e /second-boot ]]; then
+    eventually state_is up-to-date v9
+    is_ticking
+    start_slurm
+    start_node n1
+    job=$(submit)
+    saw "$job" v9
+    end "$job"
+    is_ticking
+    passed "after a reboot in mid-job the timer ticks again, and the update that waited is applied"
+    stop_slurm
+    finished
+    exit
+fi
+
 set_up_node ComputeFleet
 bash /project/tests/system/node/stock.sh
 start_slurm
@@ -146,5 +161,36 @@ eventually last_run_is stock:v7
 end "$job"
 install_package
 passed "removal in mid-job leaves the stock timer running"
+
+eventually state_is up-to-date v7
+publish_beneath_a_hung_mount() {
+    systemctl stop "$timer" "$service"
+    publish "$1"
+    # Nobody reads this descriptor, so the mount never answers.
+    exec 9<>/dev/fuse
+    mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung "$shared"
+    systemctl start "$timer"
+}
+publish_beneath_a_hung_mount v8
+job=$(submit)
+saw "$job" stock:v7
+grep -q "Job $job goes on, although cannot read the trigger .*timed out" "$log"
+end "$job"
+node_is n1 IDLE
+is_ticking
+exec 9>&-
+umount --lazy --no-canonicalize "$shared"
+eventually state_is up-to-date v8
+passed "a hung mount keeps no job away and drains no node, and the update follows its return"
+
+job=$(submit --no-requeue)
+saw "$job" v8
+publish v9
+is_quiet
+quietly systemctl enable "$timer"
+touch /second-boot
 stop_slurm
-finished
+# Slurm starts afresh, so that it does not wait for the lost job, and gives out the same ids again.
+rm -r /var/spool/slurm /saw.* /job.*
+last_run_is v8
+systemctl reboot --force --force

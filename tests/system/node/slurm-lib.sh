@@ -9,7 +9,7 @@ start_slurm() {
     echo "127.0.0.1 localhost $HOSTNAME" >/etc/hosts
     mkdir -p /var/spool/slurm /opt/slurm/etc/scripts/{prolog,epilog}.d
     # Slurm fails a hook whose pattern matches no file.
-    for hook in prolog epilog; do ln -s /bin/true "/opt/slurm/etc/scripts/$hook.d/nothing"; done
+    for hook in prolog epilog; do ln -sf /bin/true "/opt/slurm/etc/scripts/$hook.d/nothing"; done
     echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
     cat >/etc/slurm/slurm.conf <<CONF
 ClusterName=test
