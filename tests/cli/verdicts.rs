@@ -91,6 +91,7 @@ fn a_node_reports_again_after_a_boot() {
     let node = Node::with_applied("v1");
     let report = node.json(REPORT);
     assert!(report["booted_at"].as_str().unwrap() < report["updated_at"].as_str().unwrap());
+    assert!(node.run(&["status", "--json"]).exits(0).json()["booted_at"].is_string());
     node.edit(&format!("{RECORDS}/last-report.json"), |it| {
         it["report"]["boot_id"] = "earlier".into()
     });
