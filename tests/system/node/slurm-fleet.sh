@@ -50,8 +50,8 @@ wait "$waiting"
 rm /hold
 passed "a wait ends when Slurm gives up on a node that vanished in mid-action"
 
-# With -b, slurmd says that its node has just booted, although the kernel has not. So only their order
-# tells the two reports from that boot, and Slurm's times are in whole seconds.
+# With -b, slurmd says that its node has just booted, although the kernel has not. A report then counts
+# only by being later than that boot. Slurm's times are in whole seconds, so both reports keep clear of it.
 is_well_past() { (($(date +%s) - $(date +%s --date "$1") > 3)); }
 boot_time() { scontrol --oneliner show node "$1" | grep -oP ' BootTime=\K\S+'; }
 eventually is_well_past "$(stat -c %y "$shared/update_status/n1.json")"

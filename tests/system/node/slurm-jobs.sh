@@ -193,4 +193,6 @@ stop_slurm
 # Slurm starts afresh, so that it does not wait for the lost job, and gives out the same ids again.
 rm -r /var/spool/slurm /saw.* /job.*
 last_run_is v8
+# This must never reach a real machine.
+systemd-detect-virt --quiet --container
 systemctl reboot --force --force
