@@ -10,18 +10,26 @@
     deny(clippy::print_stdout, clippy::print_stderr)
 )]
 
-mod action;
+pub mod action;
 pub mod base;
+pub mod chef;
 pub mod cli;
 mod commands;
 mod config;
+pub mod dna;
+pub mod doctor;
 mod error;
-mod head;
+pub mod fleet;
+pub mod history;
+pub mod mounts;
 mod node;
-pub mod policy;
+pub mod output;
+pub mod report;
+pub mod rollout;
 mod shared;
+pub mod slurm;
 mod sys;
-mod tick;
+pub mod tick;
 
 pub use error::Exit;
 

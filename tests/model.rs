@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fastrand::Rng;
+use pcluster_check_update::action::rules::retry_safety::{Files, SavedFiles};
 use pcluster_check_update::base::process::ProcessIdentity;
 use pcluster_check_update::base::time::Timestamp;
 use pcluster_check_update::base::version::{Checkpoint, Version};
-use pcluster_check_update::policy::node::decision::{Decision, Facts, decide};
-use pcluster_check_update::policy::node::record::{Attempt, Failure, Record, Run};
-use pcluster_check_update::policy::node::retry_safety::{Files, SavedFiles};
+use pcluster_check_update::tick::rules::decision::{Decision, Facts, decide};
+use pcluster_check_update::tick::rules::record::{Attempt, Failure, Record, Run};
 
 /// One bit for each filesystem.
 type Mapping = u8;

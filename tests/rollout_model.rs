@@ -9,11 +9,11 @@ use pcluster_check_update::base::format::Format;
 use pcluster_check_update::base::node_name::NodeName;
 use pcluster_check_update::base::time::Timestamp;
 use pcluster_check_update::base::version::Trigger;
-use pcluster_check_update::policy::fleet::Fleet;
-use pcluster_check_update::policy::fleet::rollout::{Memory, Step, step};
-use pcluster_check_update::policy::fleet::verdict::{Node, Publish};
-use pcluster_check_update::policy::gate::{Act, Batch, Canary, Gate, Limits, MAX_BYTES};
-use pcluster_check_update::policy::status::{HeldBy, Report, State};
+use pcluster_check_update::fleet::rules::Fleet;
+use pcluster_check_update::fleet::rules::verdict::{Node, Publish};
+use pcluster_check_update::report::rules::{HeldBy, Report, State};
+use pcluster_check_update::rollout::rules::gate::{Act, Batch, Canary, Gate, Limits, MAX_BYTES};
+use pcluster_check_update::rollout::rules::step::{Memory, Step, step};
 
 const STEP: u64 = 20;
 

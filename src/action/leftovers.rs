@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
+use super::rules::descendants::{serves_a_mount, to_end};
 use crate::base::process::{ProcessIdentity, Sighting};
 use crate::config::Settings;
 use crate::error::{Error, Result, explain};
-use crate::policy::node::leftovers::{serves_a_mount, to_end};
-use crate::policy::node::record::Record;
 use crate::sys::{process, worker};
+use crate::tick::rules::record::Record;
 
 /// What has not died this long after SIGKILL is stuck in the kernel.
 const KILL_WAIT: Duration = Duration::from_secs(2);

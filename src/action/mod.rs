@@ -1,7 +1,8 @@
 //! Running the action, and following what it does.
 
 pub mod builtin;
-pub mod chef_log;
 pub mod leftovers;
+pub mod rules;
+pub mod saved_files;
 pub mod supervised;
 pub mod transcript;

@@ -10,10 +10,10 @@ use nix::poll::PollFlags;
 use serde::{Deserialize, Serialize};
 use wait_timeout::ChildExt;
 
+use super::rules::outcome::{Ending, FailedStep};
 use super::transcript::Transcript;
 use crate::base::process::ProcessIdentity;
 use crate::node::log::Log;
-use crate::policy::node::outcome::{Ending, FailedStep};
 use crate::sys::signals::StopSignals;
 use crate::sys::{process, raw, stream};
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::base::text::shorten;
+use crate::chef::rules::LogReader;
 use crate::node::log::Log;
-use crate::policy::chef::LogReader;
 
 /// Output is logged as it comes until it has taken this much of the log.
 const LIVE_LOG_BYTES: usize = 2 << 20;

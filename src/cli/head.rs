@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 
 use crate::base::version::Version;
 use crate::config::duration::{self, Timeout};
-use crate::policy::gate::Batch;
+use crate::rollout::rules::gate::Batch;
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("waiting").multiple(true).requires("wait")

@@ -1,11 +1,12 @@
 //! `hand-back`: what a package does on removal, because the stock script knows only the checkpoint.
 
-use super::output;
 use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::error::{Error, Exit, Result};
 use crate::node::lock::Lock;
-use crate::node::{jobs, records};
+use crate::node::records;
+use crate::output;
+use crate::slurm::jobs;
 use crate::sys::{self, raw};
 use crate::tick::hand_back::hand_back;
 

@@ -1,20 +1,19 @@
 //! One module for each command: arguments in, text and an exit code out.
 
-mod check;
-mod dna;
-mod doctor;
-mod fleet;
 mod hand_back;
-mod output;
-mod pause;
-mod publish;
-mod rollout;
-mod slurm;
-mod status;
+pub mod pause;
 
 use crate::cli::{CheckFlags, Cli, Command, DnaCommand};
 use crate::config::Settings;
+use crate::dna;
+use crate::doctor;
 use crate::error::{Error, Exit, Result};
+use crate::fleet;
+use crate::output;
+use crate::report;
+use crate::rollout::{self, publish};
+use crate::slurm;
+use crate::tick;
 
 pub fn run(cli: Cli) -> Exit {
     dispatch(cli).unwrap_or_else(|error| {
@@ -26,22 +25,22 @@ pub fn run(cli: Cli) -> Exit {
 fn dispatch(cli: Cli) -> Result<Exit> {
     let settings = || Settings::load(&cli.settings);
     match cli.command.unwrap_or(Command::Check(CheckFlags::default())) {
-        Command::Check(flags) => Ok(check::run(&cli.settings, flags.or(cli.check))),
+        Command::Check(flags) => Ok(tick::command::run(&cli.settings, flags.or(cli.check))),
         // Ignoring the flag would turn `--dry-run publish` into a real one.
         _ if cli.check != CheckFlags::default() => Err(Error::Usage(
             "--dry-run, --force and --quiet before a command apply only to `check`".to_owned(),
         )),
-        Command::Status { json } => status::run(&settings()?, json),
+        Command::Status { json } => report::command::run(&settings()?, json),
         Command::Pause { reason, duration } => pause::pause(&settings()?, reason, duration),
         Command::Resume => pause::resume(&settings()?),
         Command::Doctor { json } => doctor::run(&cli.settings, json),
         Command::Publish(flags) => publish::run(&settings()?, &flags),
-        Command::Fleet(flags) => fleet::run(&settings()?, flags),
-        Command::Rollout(command) => rollout::run(&settings()?, command),
+        Command::Fleet(flags) => fleet::command::run(&settings()?, flags),
+        Command::Rollout(command) => rollout::command::run(&settings()?, command),
         Command::Dna(DnaCommand::Share { dry_run, timeout }) => {
-            dna::share(&settings()?, dry_run, timeout.0)
+            dna::command::share(&settings()?, dry_run, timeout.0)
         }
-        Command::Slurm(command) => slurm::run(&cli.settings, command),
+        Command::Slurm(command) => slurm::command::run(&cli.settings, command),
         Command::HandBack => hand_back::run(&cli.settings),
     }
 }

@@ -1,13 +1,14 @@
 //! `pause` and `resume`. Neither takes the lock, so both work during an action.
 
-use super::output;
 use crate::base::format::Format;
 use crate::config::Settings;
 use crate::config::duration::Timeout;
+use crate::dna;
 use crate::error::{Error, Exit, Result};
-use crate::node::{self, identity, records};
-use crate::policy::pause::Pause;
+use crate::node::{identity, records};
+use crate::output;
 use crate::sys;
+use crate::tick::rules::pause::Pause;
 
 /// The reason travels in a file that many machines read.
 const MAX_REASON_BYTES: usize = 512;
@@ -17,7 +18,7 @@ pub fn pause(
     reason: Option<String>,
     duration: Option<Timeout>,
 ) -> Result<Exit> {
-    if node::dna::read_or_empty(settings).is_head_node() {
+    if dna::own::read_or_empty(settings).is_head_node() {
         return Err(Error::Usage("this is a head node, where a pause would hold nothing; run `pause` on the nodes, or hold the fleet with `rollout start` and `rollout halt`".to_owned()));
     }
     let reason = checked(reason)?;

@@ -4,7 +4,7 @@ use crate::base::node_name::NodeName;
 use crate::base::text::{shorten, without_bom};
 use crate::base::time::Timestamp;
 use crate::config::{Settings, paths};
-use crate::policy::node::view::View;
+use crate::report::rules::view::View;
 use crate::sys::{file, process};
 
 /// The first usable one of the setting, the Slurm name and the short host name.

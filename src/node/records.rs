@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 use crate::base::format::parse_object;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
-use crate::policy::node::decision::Facts;
-use crate::policy::node::record::{Activity, Attempt, Record};
-use crate::policy::pause::Pause;
 use crate::sys::atomic::{self, Writer};
 use crate::sys::{exhausted, file, process};
+use crate::tick::rules::decision::Facts;
+use crate::tick::rules::pause::Pause;
+use crate::tick::rules::record::{Activity, Attempt, Record};
 
 const MAX_BYTES: u64 = 64 << 20;
 

@@ -4,18 +4,20 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Tick, mounts};
-use crate::action::builtin;
-use crate::action::chef_log::ChefLog;
+use super::Tick;
+use super::rules::decision::Facts;
+use super::rules::record::{Attempt, Record, Run};
 use crate::action::supervised::{Complaint, Supervised};
+use crate::action::{builtin, saved_files};
 use crate::base::version::{Checkpoint, Version};
+use crate::chef::log::ChefLog;
 use crate::config::duration::Timeout;
 use crate::config::{Action, Settings, paths};
+use crate::dna;
+use crate::dna::rules::Dna;
 use crate::error::{Error, Result};
-use crate::node::{self, checkpoint, records, saved_files};
-use crate::policy::dna::Dna;
-use crate::policy::node::decision::Facts;
-use crate::policy::node::record::{Attempt, Record, Run};
+use crate::mounts::upkeep;
+use crate::node::{checkpoint, records};
 use crate::sys::{self, process};
 
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
@@ -33,7 +35,7 @@ pub struct Started {
 impl Tick<'_> {
     pub(super) fn start(&mut self, version: &Version) -> Result<Started> {
         let settings = self.settings;
-        let dna = node::dna::read_unless_head_node(settings)?;
+        let dna = dna::own::read_unless_head_node(settings)?;
         let (action, limit) = (settings.action(), self.time_limit(&dna));
         let runs_chef = settings.runs_chef(&action);
         let earlier = self.facts.attempt_at(version).cloned();
@@ -42,7 +44,7 @@ impl Tick<'_> {
         // Staged first, so that a full or read-only disk is found while nothing has changed.
         let new_checkpoint = checkpoint::stage(&settings.checkpoint_file, version)?;
         let (ledger, mapping) = if runs_chef {
-            mounts::prepare(settings, &self.facts, version, &dna, self.log)?
+            upkeep::prepare(settings, &self.facts, version, &dna, self.log)?
         } else {
             Default::default()
         };
@@ -82,7 +84,7 @@ impl Tick<'_> {
         };
         records::store(settings, &mut self.facts, record)?;
         if let Some(mapping) = mapping {
-            mounts::rewrite(settings, &mapping, self.log)?;
+            upkeep::rewrite(settings, &mapping, self.log)?;
         }
         new_checkpoint
             .commit()

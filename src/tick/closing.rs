@@ -1,18 +1,20 @@
 //! The one way in which an attempt ends, whether its own tick closes it or a later one.
 
-use super::mounts;
-use crate::base::version::Checkpoint;
-use crate::base::version::Version;
+use super::rules::decision::Facts;
+use super::rules::record::{Failure, Record};
+use crate::action::rules::outcome::{Ending, Evidence, Proof};
+use crate::action::saved_files;
+use crate::base::version::{Checkpoint, Version};
+use crate::chef::rules::LogReader;
 use crate::config::{Settings, paths};
+use crate::dna;
 use crate::error::Result;
+use crate::history;
+use crate::history::rules::Entry;
+use crate::mounts::rules::ledger::Ledger;
+use crate::mounts::upkeep;
 use crate::node::log::Log;
-use crate::node::{self, checkpoint, failures, identity, records, saved_files};
-use crate::policy::chef::LogReader;
-use crate::policy::history::Entry;
-use crate::policy::mounts::ledger::Ledger;
-use crate::policy::node::decision::Facts;
-use crate::policy::node::outcome::{Ending, Evidence, Proof};
-use crate::policy::node::record::{Failure, Record};
+use crate::node::{checkpoint, identity, records};
 use crate::sys;
 
 /// How an attempt came out. Finding that out changes nothing.
@@ -37,7 +39,7 @@ impl Outcome {
             let mut proof = Proof::new(
                 chef_log,
                 output,
-                node::dna::read_or_empty(settings).config_version(),
+                dna::own::read_or_empty(settings).config_version(),
             );
             let path = settings.root.join(paths::CHEF_LOG);
             if !proof.verdict.completed && fs2::free_space(&path).is_ok_and(|bytes| bytes == 0) {
@@ -47,7 +49,7 @@ impl Outcome {
                 ));
             }
             let findings;
-            (ledger, findings) = mounts::conclude(settings, facts, target, &proof);
+            (ledger, findings) = upkeep::conclude(settings, facts, target, &proof);
             (proof.undone, warnings) = (findings.undone, findings.warnings);
             proof
         });
@@ -87,7 +89,7 @@ impl Outcome {
             .filter(|_| failure.is_none())
             .map(|it| Failure::of_skipped_mounts(it, sys::now()));
         if let Some(failure) = failure.as_ref().or(skipped.as_ref()) {
-            failures::add(
+            history::own::add(
                 settings,
                 Entry::of_attempt(identity::name(settings), attempt, failure),
             );

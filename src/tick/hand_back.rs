@@ -1,13 +1,15 @@
 //! Leaves the node fit for the stock script, which knows only the checkpoint.
 
-use super::mounts;
 use super::recovery::recover;
+use super::rules::record::Phase;
+use crate::action::saved_files;
 use crate::base::version::Checkpoint;
 use crate::config::Settings;
+use crate::dna;
 use crate::error::Result;
+use crate::mounts::upkeep;
 use crate::node::log::Log;
-use crate::node::{self, checkpoint, records, saved_files};
-use crate::policy::node::record::Phase;
+use crate::node::{checkpoint, records};
 use crate::shared::trigger;
 
 /// The caller holds the lock.
@@ -35,13 +37,13 @@ pub fn hand_back(settings: &Settings) -> Result<()> {
     {
         let runs_chef = settings.runs_chef(&settings.action());
         if runs_chef {
-            let dna = node::dna::read_or_empty(settings);
-            let (ledger, mapping) = mounts::prepare(settings, &facts, &target, &dna, &mut log)?;
+            let dna = dna::own::read_or_empty(settings);
+            let (ledger, mapping) = upkeep::prepare(settings, &facts, &target, &dna, &mut log)?;
             facts.record.mounts = ledger;
             records::state(settings).store(&facts.record)?;
             mapping
                 .iter()
-                .try_for_each(|it| mounts::rewrite(settings, it, &mut log))?;
+                .try_for_each(|it| upkeep::rewrite(settings, it, &mut log))?;
         }
         saved_files::prepare(settings, &facts, &target, None, runs_chef, &mut log)?;
     }

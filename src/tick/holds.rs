@@ -2,14 +2,15 @@
 
 use std::io;
 
+use super::rules::decision::Facts;
+use super::rules::hold::Gating;
 use crate::base::version::Trigger;
 use crate::config::{DuringJobs, Settings};
 use crate::error::{Error, Result};
 use crate::node::log::Log;
-use crate::node::{identity, jobs, records};
-use crate::policy::node::decision::Facts;
-use crate::policy::node::hold::Gating;
-use crate::shared::gate;
+use crate::node::{identity, records};
+use crate::rollout::gate_file;
+use crate::slurm::jobs;
 use crate::sys;
 
 /// Reads again the holds that can begin while a tick is under way.
@@ -50,7 +51,7 @@ pub fn ask_gate(settings: &Settings, facts: &mut Facts, trigger: &mut Trigger) -
             if !facts.must_ask_gate(trigger, sys::now()) {
                 return Ok(Gating::None);
             }
-            let found = gate::read(settings)?;
+            let found = gate_file::read(settings)?;
             match &found.trigger {
                 Some(after) if after.is_same_publish(trigger) => {
                     return Ok(match found.gate()?.filter(|_| found.governs()) {

@@ -1,11 +1,13 @@
 //! The node as a tick would find it, seen without the lock and without a write.
 
-use super::{holds, mounts};
+use super::holds;
+use super::rules::decision::Facts;
 use crate::config::Settings;
+use crate::dna;
 use crate::error::Result;
-use crate::node::{self, checkpoint, identity, records};
-use crate::policy::node::decision::Facts;
-use crate::policy::node::view::View;
+use crate::mounts::upkeep;
+use crate::node::{checkpoint, identity, records};
+use crate::report::rules::view::View;
 use crate::shared::trigger;
 use crate::sys;
 
@@ -17,11 +19,11 @@ pub struct Look {
 }
 
 pub fn look(settings: &Settings) -> Result<Look> {
-    let dna = node::dna::read_unless_head_node(settings)?;
+    let dna = dna::own::read_unless_head_node(settings)?;
     let mut trigger = trigger::read(settings);
     let (mut facts, damage, supervised) = read_node(settings)?;
     holds::read_jobs(settings, &mut facts)?;
-    mounts::recheck(settings, &mut facts)?;
+    upkeep::recheck(settings, &mut facts)?;
     if let (Ok(trigger), false) = (&mut trigger, supervised) {
         // An unreadable gate shows as a hold.
         let _ = holds::ask_gate(settings, &mut facts, trigger);

@@ -2,26 +2,27 @@
 
 mod attempt;
 mod closing;
+pub mod command;
 pub mod hand_back;
-mod holds;
+pub mod holds;
 pub mod looking;
-mod mounts;
-pub mod prolog;
 mod recovery;
-mod reporter;
+pub mod rules;
 mod watching;
 
-use self::reporter::Reporting;
-pub use self::reporter::recall_destinations;
+use self::rules::decision::{Decision, Facts, decide};
+use self::rules::hold::{Gating, Hold};
 use crate::base::version::{Checkpoint, Trigger, Version};
 use crate::config::Settings;
+use crate::dna;
 use crate::error::{Error, Result};
+use crate::mounts::upkeep;
 use crate::node::log::Log;
-use crate::node::{self, checkpoint, identity, metrics, records};
-use crate::policy::node::decision::{Decision, Facts, decide};
-use crate::policy::node::hold::{Gating, Hold};
-use crate::policy::node::view::{TRIGGER_IS_GONE, View};
-use crate::policy::status::FailureKind;
+use crate::node::{checkpoint, identity, records};
+use crate::report::metrics;
+use crate::report::reporter::{self, Reporting};
+use crate::report::rules::FailureKind;
+use crate::report::rules::view::{TRIGGER_IS_GONE, View};
 use crate::shared::trigger;
 use crate::sys;
 
@@ -49,8 +50,8 @@ impl<'a> Tick<'a> {
 
     pub fn rehearse(mut self, force: bool) -> Result<()> {
         self.read_inputs()?;
-        node::dna::read_unless_head_node(self.settings)?;
-        mounts::recheck(self.settings, &mut self.facts)?;
+        dna::own::read_unless_head_node(self.settings)?;
+        upkeep::recheck(self.settings, &mut self.facts)?;
         if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
             holds::ask_gate(self.settings, &mut self.facts, trigger)?;
         }
@@ -89,7 +90,7 @@ impl<'a> Tick<'a> {
 
     /// Starts nothing, and only tells of the node. A `broken_config` keeps the last good report from standing.
     pub fn tell(mut self, broken_config: Option<&Error>) -> Result<()> {
-        node::dna::read_unless_head_node(self.settings)?;
+        dna::own::read_unless_head_node(self.settings)?;
         if let Err(also) = self.read_inputs() {
             self.log.warning(also);
         }
@@ -112,7 +113,7 @@ impl<'a> Tick<'a> {
             self.log.error(also);
         }
         recovered.and(read)?;
-        if mounts::recheck(self.settings, &mut self.facts)? {
+        if upkeep::recheck(self.settings, &mut self.facts)? {
             records::state(self.settings).store(&self.facts.record)?;
         }
         if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
@@ -280,7 +281,7 @@ impl<'a> Tick<'a> {
         else {
             return Ok(None);
         };
-        report.node_type = node::dna::read_unless_head_node(self.settings)?.node_type();
+        report.node_type = dna::own::read_unless_head_node(self.settings)?.node_type();
         report.booted_at = identity::booted_at();
         self.log.flush();
         Ok(Some(Reporting::start(self.settings, report)))

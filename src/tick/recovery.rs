@@ -1,15 +1,15 @@
 //! Cleans up after a run that was killed. The caller holds the lock, so that run is dead.
 
 use super::closing::Outcome;
-use crate::action::chef_log::ChefLog;
+use super::rules::decision::Facts;
 use crate::action::leftovers;
+use crate::action::rules::outcome::Ending;
+use crate::chef::log::ChefLog;
+use crate::chef::rules::LogReader;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::node::log::Log;
 use crate::node::records;
-use crate::policy::chef::LogReader;
-use crate::policy::node::decision::Facts;
-use crate::policy::node::outcome::Ending;
 use crate::sys;
 
 pub fn recover(settings: &Settings, facts: &mut Facts, log: &mut Log) -> Result<()> {

@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 use super::Tick;
 use super::attempt::Started;
 use super::closing::Outcome;
-use super::reporter::Reporting;
-use crate::action::chef_log::ChefLog;
+use super::rules::record::Activity;
+use crate::action::rules::outcome::{Ending, chef_activity, last_meaningful};
 use crate::action::{builtin, leftovers};
 use crate::base::text::shorten;
 use crate::base::time::spoken;
+use crate::chef::log::ChefLog;
+use crate::dna;
+use crate::dna::rules::REMEDY;
+use crate::dna::shared::SharedDna;
 use crate::error::{Error, Result};
-use crate::node::{self, records};
-use crate::policy::dna::REMEDY;
-use crate::policy::node::outcome::{Ending, chef_activity, last_meaningful};
-use crate::policy::node::record::Activity;
-use crate::shared::dna::{self, SharedDna};
+use crate::node::records;
+use crate::report::reporter::Reporting;
 use crate::sys::{self, failpoint};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -126,9 +127,9 @@ impl Tick<'_> {
                 proof.stray_fatal.take_if(|_| was_cut_off);
             }
             if was_cut_off && !proof.has_begun {
-                let own = node::dna::read_or_empty(self.settings);
+                let own = dna::own::read_or_empty(self.settings);
                 if let Ok(SharedDna::NotYet(problem)) =
-                    dna::read_template(self.settings, &own, &started.version)
+                    dna::shared::read_template(self.settings, &own, &started.version)
                 {
                     proof.shared_dna_problem = Some(format!("{problem}; {REMEDY}"));
                 }

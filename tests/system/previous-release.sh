@@ -1,17 +1,18 @@
 #!/bin/bash
-# Builds the DEB of the previous release from this repository's history, into target/previous.
+# Builds the DEBs of the earlier releases from this repository's history, into target/previous.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=tests/system/images.sh
 source tests/system/images.sh
 
-commit=26aaeeb
-built=$cache/release-$commit
-if ! compgen -G "$built/*_amd64.deb" >/dev/null; then
-    mkdir -p "$built/source"
-    git archive "$commit" | tar -x -C "$built/source"
-    "$built/source/packaging/build.sh" x86_64 >"$built/build.log" 2>&1 || { tail "$built/build.log" >&2; exit 1; }
-    mv "$built"/source/target/dist/*_amd64.deb "$built/"
-    rm -r "$built/source"
-fi
-install -D -m 644 -t target/previous "$built"/*_amd64.deb
+for commit in 26aaeeb a0ba7ca; do
+    built=$cache/release-$commit
+    if ! compgen -G "$built/*_amd64.deb" >/dev/null; then
+        mkdir -p "$built/source"
+        git archive "$commit" | tar -x -C "$built/source"
+        "$built/source/packaging/build.sh" x86_64 >"$built/build.log" 2>&1 || { tail "$built/build.log" >&2; exit 1; }
+        mv "$built"/source/target/dist/*_amd64.deb "$built/"
+        rm -r "$built/source"
+    fi
+    install -D -m 644 -t target/previous "$built"/*_amd64.deb
+done

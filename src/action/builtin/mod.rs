@@ -3,21 +3,20 @@
 //! It runs in the supervised child, in place of an `exec`. So it has the tick's settings, and is
 //! not affected if a package upgrade replaces the binary.
 
-mod commands;
-mod dna;
+pub mod fetching;
 
 use std::fmt::Display;
 use std::io::Write;
 
-use self::commands::Runner;
-use super::chef_log::ChefLog;
+use super::rules::outcome::{FailedStep, last_meaningful};
+use super::saved_files;
 use crate::base::text::{escape, shorten};
 use crate::base::version::Version;
+use crate::chef::log::ChefLog;
+use crate::chef::rules::Run;
+use crate::chef::runner::{self, Runner};
 use crate::config::{Action, Settings};
-use crate::node::saved_files;
-use crate::policy::chef::Run;
-use crate::policy::node::outcome::{FailedStep, last_meaningful};
-use crate::policy::status::MAX_REASON_BYTES;
+use crate::report::rules::MAX_REASON_BYTES;
 
 const PREFIX: &str = "builtin: ";
 
@@ -35,10 +34,10 @@ fn steps(
     version: &Version,
     variables: &[(&str, String)],
 ) -> Result<(), FailedStep> {
-    let own = step("reading this node's dna", dna::read_own(settings))?;
+    let own = step("reading this node's dna", fetching::read_own(settings))?;
     let merged = step(
         "waiting for the dna files",
-        dna::wait_for_shared(settings, &own, version),
+        fetching::wait_for_shared(settings, &own, version),
     )?;
     let runner = step(
         "sourcing the environment file",
@@ -46,11 +45,11 @@ fn steps(
     )?;
     step(
         "creating Ohai's EC2 hint",
-        commands::create_ec2_hint(&settings.root),
+        runner::create_ec2_hint(&settings.root),
     )?;
     step(
         "replacing this node's dna",
-        dna::replace_own(settings, &own, &merged),
+        fetching::replace_own(settings, &own, &merged),
     )?;
     step("running cinc-client", run_chef(settings, &runner)).map_err(|step| FailedStep {
         is_chef: true,

@@ -40,7 +40,7 @@ echo none >/runs
 job=$(submit)
 saw "$job" none
 end "$job"
-dpkg -i /project/target/previous/*.deb >/dev/null
+dpkg -i /project/target/previous/*_0.1.*.deb >/dev/null
 publish v1
 job=$(submit)
 saw "$job" none

@@ -7,7 +7,7 @@ mapping=/etc/parallelcluster/shared_storages_data.yaml
 old=/previous/usr/bin/$name
 start_afresh() {
     systemctl stop "$timer" "$service"
-    quietly dpkg -i /project/target/previous/*.deb
+    quietly dpkg -i /project/target/previous/*_0.1.*.deb
     rm -rf "/var/lib/$name" "$checkpoint"
     systemctl start "$timer"
     apply "$1"
@@ -16,8 +16,8 @@ has_reported_as_new() { grep -q '"program_version":"0' "$shared/update_status/n1
 
 set_up_node ComputeFleet
 echo '{"node_name": "n1"}' >"$config"
-dpkg-deb --extract /project/target/previous/*.deb /previous
-quietly dpkg -i /project/target/previous/*.deb
+dpkg-deb --extract /project/target/previous/*_0.1.*.deb /previous
+quietly dpkg -i /project/target/previous/*_0.1.*.deb
 shorten_timer 300ms
 
 start_afresh idle

@@ -1,0 +1,5 @@
+//! Chef: running it as ParallelCluster does, and reading its log.
+
+pub mod log;
+pub mod rules;
+pub mod runner;

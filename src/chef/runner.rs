@@ -1,0 +1,124 @@
+//! Chef and the post-update hook, run as ParallelCluster runs them.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::rules::UPDATE_RECIPE;
+use crate::config::paths::{self, Root};
+use crate::error::Error;
+use crate::sys::atomic;
+use crate::sys::process::describe_exit;
+
+const PATH: [&str; 4] = ["/usr/local/bin", "/bin", "/usr/bin", "/opt/aws/bin"];
+const ENVIRONMENT_FILE: &str = "/etc/parallelcluster/pcluster_cookbook_environment.sh";
+const CHEF_DIRECTORY: &str = "/etc/chef";
+const EC2_HINT: &str = "/etc/chef/ohai/hints/ec2.json";
+
+/// Status 1 is only a last test that came out false; above it lie syntax errors and missing commands.
+const PRINT_ENVIRONMENT: &str =
+    r#". "$0" >&2; status=$?; [ $status -le 1 ] || exit $status; exec /usr/bin/env -0"#;
+
+pub struct Runner<'a> {
+    root: &'a Root,
+    environment: Vec<(OsString, OsString)>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(root: &'a Root, variables: &[(&str, String)]) -> Result<Self, String> {
+        let path = std::env::join_paths(PATH.map(|entry| root.join(entry)))
+            .map_err(|error| error.to_string())?;
+        let ours = variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        let environment = std::env::vars_os()
+            .chain(ours)
+            .chain([("PATH".into(), path)])
+            .collect();
+        let mut runner = Self { root, environment };
+        let file = root.join(ENVIRONMENT_FILE);
+        if file.exists() {
+            runner
+                .source(&file)
+                .map_err(|cause| format!("{}: {cause}", file.display()))?;
+        }
+        Ok(runner)
+    }
+
+    fn source(&mut self, file: &Path) -> Result<(), String> {
+        let mut shell = self.command("/bin/bash");
+        shell
+            .args(["-c", PRINT_ENVIRONMENT])
+            .arg(file)
+            .stderr(Stdio::inherit());
+        let output = shell
+            .output()
+            .map_err(|error| format!("/bin/bash could not start: {error}"))?;
+        if !output.status.success() || output.stdout.is_empty() {
+            return Err(format!("the shell {}", describe_exit(output.status)));
+        }
+        let variable = |entry: &[u8]| {
+            let mut parts = entry.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+            Some((parts.next()?.to_owned(), parts.next()?.to_owned()))
+        };
+        self.environment = output
+            .stdout
+            .split(|&byte| byte == 0)
+            .filter_map(variable)
+            .collect();
+        Ok(())
+    }
+
+    pub fn chef(&self) -> Result<(), String> {
+        let mut chef = self.command("cinc-client");
+        chef.arg("--local-mode")
+            .arg("--config")
+            .arg(self.root.join(paths::CHEF_CONFIG))
+            .args(["--log_level", "info", "--logfile"])
+            .arg(self.root.join(paths::CHEF_LOG))
+            .args([
+                "--force-formatter",
+                "--no-color",
+                "--chef-zero-port",
+                "8889",
+                "--json-attributes",
+            ])
+            .arg(self.root.join(paths::NODE_DNA))
+            .args(["--override-runlist", UPDATE_RECIPE]);
+        run(&mut chef)
+    }
+
+    pub fn hook(&self) -> Result<(), String> {
+        run(self
+            .command(self.root.join(paths::SCRIPTS).join("fetch_and_run"))
+            .arg("-postupdate"))
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.root.join(CHEF_DIRECTORY));
+        command.env_clear().envs(self.environment.iter().cloned());
+        command
+    }
+}
+
+fn run(command: &mut Command) -> Result<(), String> {
+    let problem = match command.status() {
+        Ok(status) if status.success() => return Ok(()),
+        Ok(status) => describe_exit(status),
+        Err(error) => format!("could not start: {error}"),
+    };
+    Err(format!("{} {problem}", command.get_program().display()))
+}
+
+/// Its mere presence tells Ohai that this is EC2.
+pub fn create_ec2_hint(root: &Root) -> Result<(), Error> {
+    let path = root.join(EC2_HINT);
+    if path.exists() {
+        return Ok(());
+    }
+    atomic::create_parents(&path)
+        .and_then(|()| atomic::PUBLIC.replace(&path, b""))
+        .map_err(Error::local("write", &path))
+}

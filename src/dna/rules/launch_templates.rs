@@ -1,0 +1,168 @@
+//! The cluster's launch templates, and the dna in their user data.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use mail_parser::{Encoding, MessageParser, MimeHeaders};
+use serde_json::{Map, Value};
+
+use super::{Dna, is_plain_file_name};
+use crate::base::format::parse_object;
+use crate::base::text::shorten;
+use crate::base::version::Version;
+use crate::base::yaml;
+
+pub struct Template {
+    /// Its logical id, or its place in the list if that is unusable.
+    pub name: String,
+    /// What selects it for `aws ec2 describe-launch-template-versions`, or why the list cannot say.
+    pub arguments: Result<[String; 4], String>,
+}
+
+/// The two files, as the user data has them.
+pub struct Files {
+    pub dna: String,
+    pub extra: String,
+    pub version: Option<Version>,
+}
+
+/// From `launch-templates-config.json`.
+pub fn list(config: &Map<String, Value>) -> Result<Vec<Template>, String> {
+    let members = |value: Option<&Value>, name: &str| {
+        value
+            .and_then(Value::as_object)
+            .cloned()
+            .ok_or(format!("{name} is missing or not an object"))
+    };
+    let mut templates = Vec::new();
+    for (queue, content) in members(config.get("Queues"), "Queues")? {
+        for (resource, content) in members(
+            content.get("ComputeResources"),
+            &format!("Queues.{queue}.ComputeResources"),
+        )? {
+            templates.push(template(
+                &format!("the compute resource {queue}/{resource}"),
+                &content,
+            ));
+        }
+    }
+    if let Some(pools) = config.get("LoginPools").filter(|it| !it.is_null()) {
+        let pools = members(Some(pools), "LoginPools")?;
+        templates.extend(
+            pools
+                .iter()
+                .map(|(pool, content)| template(&format!("the login pool {pool}"), content)),
+        );
+    }
+    Ok(templates)
+}
+
+fn template(place: &str, content: &Value) -> Template {
+    let text = |key: &str| match &content["LaunchTemplate"][key] {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    };
+    let logical_id = text("LogicalId").unwrap_or_default();
+    if !is_plain_file_name(&logical_id) {
+        return Template {
+            name: place.to_owned(),
+            arguments: Err(format!(
+                "its LogicalId {:?} is not a plain file name",
+                shorten(&logical_id, 80)
+            )),
+        };
+    }
+    // `aws` would take a leading dash for an option, and would read the file that `file://` names.
+    let plain = |key| {
+        text(key).filter(|it| !it.is_empty() && !it.starts_with('-') && !it.contains([':', '\0']))
+    };
+    let by_id = plain("Id").map(|id| ("--launch-template-id", id));
+    let arguments = match (
+        by_id.or(plain("Name").map(|name| ("--launch-template-name", name))),
+        plain("Version"),
+    ) {
+        (Some((flag, which)), Some(version)) => {
+            Ok([flag.to_owned(), which, "--versions".to_owned(), version])
+        }
+        _ => Err("it needs a usable Version, and an Id or a Name".to_owned()),
+    };
+    Template {
+        name: logical_id,
+        arguments,
+    }
+}
+
+/// From EC2's answer for one template.
+pub fn files(answer: &str) -> Result<Files, String> {
+    let answer: Value = parse_object(answer.as_bytes())
+        .map_err(|error| format!("the answer of aws is unusable: {error}"))?;
+    let encoded = answer["LaunchTemplateVersions"][0]["LaunchTemplateData"]["UserData"]
+        .as_str()
+        .ok_or("it has no user data")?;
+    let user_data = BASE64
+        .decode(encoded.trim())
+        .map_err(|error| format!("its user data is not base64: {error}"))?;
+    let written =
+        written_files(&user_data).map_err(|cause| format!("its user data is unusable: {cause}"))?;
+    let file = |name: &str| {
+        // Their directory differs from one release of ParallelCluster to the next.
+        let entry = written
+            .iter()
+            .rfind(|it| it["path"].as_str().and_then(|path| path.rsplit('/').next()) == Some(name));
+        let text = entry
+            .and_then(|it| it["content"].as_str())
+            .ok_or(format!("its user data has no {name}"))?;
+        let object = parse_object(text.as_bytes())
+            .map_err(|error| format!("the {name} in its user data is unusable: {error}"))?;
+        Ok::<_, String>((text.to_owned(), Dna(object)))
+    };
+    let ((dna, parsed), (extra, _)) = (file("dna.json")?, file("extra.json")?);
+    Ok(Files {
+        dna,
+        extra,
+        version: parsed.config_version(),
+    })
+}
+
+fn written_files(user_data: &[u8]) -> Result<Vec<Value>, String> {
+    let mail = MessageParser::new()
+        .with_mime_headers()
+        .default_header_ignore()
+        .parse(user_data)
+        .ok_or("it is not MIME")?;
+    let mut written = Vec::new();
+    for part in mail
+        .parts
+        .iter()
+        .filter(|it| it.is_content_type("text", "cloud-config"))
+    {
+        // It calls itself ASCII even when a user's attributes are UTF-8, so its charset is not applied.
+        let raw = user_data.get(part.offset_body as usize..part.offset_end as usize);
+        let body = raw
+            .filter(|_| part.encoding == Encoding::None)
+            .unwrap_or(part.contents());
+        let config = yaml::parse(&String::from_utf8_lossy(body))?;
+        written.extend(
+            config["write_files"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
+    }
+    Ok(written)
+}
+
+/// Whether asking again may help, going by the error codes that `aws` prints.
+pub fn may_pass(error: &str) -> bool {
+    [
+        "Throttl",
+        "RequestLimitExceeded",
+        "Unavailable",
+        "InternalError",
+        "LaunchTemplateName.NotFound",
+        "VersionNotFound",
+    ]
+    .iter()
+    .any(|code| error.contains(code))
+}

@@ -1,0 +1,200 @@
+//! `doctor`'s checks of the action and of the node's own files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::inspect::{self, Entry};
+use super::{Finding, Findings, Grade, failed, ok, warning};
+use crate::config::{Action, Settings, paths};
+use crate::dna::rules::Dna;
+use crate::node::{lock, records};
+use crate::sys::{self, file, program};
+
+pub fn action(settings: &Settings, dna: &Dna) -> Findings {
+    let program = match settings.action() {
+        Action::Program(program, _) => in_path(program),
+        Action::Builtin => return vec![("action", builtin(settings, dna))],
+    };
+    let shown = program.display();
+    // A custom action may live on shared storage.
+    let chain = inspect::chain(&program, &settings.root.0, settings.limit(&program));
+    let finding = match chain
+        .as_ref()
+        .map(|chain| chain.first().filter(|entry| entry.path == program))
+    {
+        Err(error) => failed(
+            format_args!("{shown}: {error}"),
+            "make it reachable, or set `action`",
+        ),
+        Ok(None) => failed(
+            format_args!("{shown} does not exist"),
+            "install it, or set `action` in the config file",
+        ),
+        Ok(Some(entry)) if !entry.is_file => failed(
+            format_args!("{shown} is not a file"),
+            "set `action` to a program",
+        ),
+        Ok(Some(entry)) if entry.mode & 0o111 == 0 => failed(
+            format_args!("{shown} is not executable"),
+            format_args!("chmod u+x {shown}"),
+        ),
+        Ok(Some(_)) => ok(format_args!("{shown} is executable")),
+    };
+    let permissions = chain.ok().map(|chain| {
+        (
+            "action-permissions",
+            judge_chain(settings, &program, &chain),
+        )
+    });
+    [("action", finding)]
+        .into_iter()
+        .chain(permissions)
+        .collect()
+}
+
+fn builtin(settings: &Settings, dna: &Dna) -> Finding {
+    let path = settings.root.join(paths::NODE_DNA);
+    match dna.launch_template_id() {
+        Some(id) => ok(format_args!(
+            "builtin, for the launch template {id} in {}",
+            path.display()
+        )),
+        None => failed(
+            format_args!(
+                "builtin needs cluster.launch_template_id from {}",
+                path.display()
+            ),
+            "copy that file from another node of the same compute resource or login pool",
+        ),
+    }
+}
+
+fn in_path(program: PathBuf) -> PathBuf {
+    let name = program.to_str().filter(|_| program.is_relative());
+    name.and_then(|it| program::find(it, program::on_path()))
+        .unwrap_or(program)
+}
+
+pub fn permissions(settings: &Settings, path: &Path) -> Finding {
+    match inspect::chain(path, &settings.root.0, settings.limit(path)) {
+        Ok(chain) => judge_chain(settings, path, &chain),
+        Err(error) => failed(
+            format_args!("{}: {error}", path.display()),
+            "make it reachable",
+        ),
+    }
+}
+
+/// Whoever can write the file, or replace it in a directory above, decides what root runs.
+fn judge_chain(settings: &Settings, path: &Path, chain: &[Entry]) -> Finding {
+    // Under `--root`, that directory's owner stands for root.
+    let admin = settings
+        .root
+        .0
+        .metadata()
+        .map_or(0, |metadata| metadata.uid());
+    let file_exists = chain.first().is_some_and(|entry| entry.path == path);
+    for entry in chain {
+        let shown = entry.path.display();
+        let lets = format!("which lets an ordinary user change {}", path.display());
+        let sticky = !entry.is_file && entry.mode & 0o1000 != 0 && file_exists;
+        if ![0, admin].contains(&entry.uid) {
+            return failed(
+                format_args!("{shown} belongs to uid {}, {lets}", entry.uid),
+                format_args!("chown root {shown}"),
+            );
+        }
+        if entry.mode & 0o022 != 0 && !sticky {
+            let mode = entry.mode & 0o7777;
+            return failed(
+                format_args!("{shown} has mode {mode:04o}, {lets}"),
+                format_args!("chmod go-w {shown}"),
+            );
+        }
+    }
+    ok(format_args!("only root can change {}", path.display()))
+}
+
+pub fn local_state(settings: &Settings) -> Findings {
+    let directory = settings.root.join(paths::RECORDS);
+    let (facts, damage) = records::load_facts(settings)
+        .unwrap_or_else(|error| (Default::default(), vec![error.to_string()]));
+    let lock = settings.root.join(paths::LOCK);
+    let lock = match lock::holder(&lock).filter(|it| it.is_stopped) {
+        Some(holder) => failed(
+            format_args!("{} is held, and {holder}", lock.display()),
+            "continue that process, or kill it",
+        ),
+        None => writable(&lock, false),
+    };
+    let mut findings = vec![
+        (
+            "checkpoint",
+            writable(file::directory_of(&settings.checkpoint_file), true),
+        ),
+        ("local-state", writable(&directory, true)),
+        ("lock", lock),
+    ];
+    let remedy =
+        "the next attempt replaces a damaged state.json, and `resume` removes a damaged pause.json";
+    findings.extend(
+        damage
+            .iter()
+            .map(|damage| ("records", warning(damage, remedy))),
+    );
+    let pause = facts.pause_at(sys::now());
+    findings.extend(pause.map(|pause| {
+        (
+            "pause",
+            warning(
+                format_args!("updates are {pause}"),
+                "pcluster-check-update resume",
+            ),
+        )
+    }));
+    findings
+}
+
+pub fn log(settings: &Settings) -> Finding {
+    writable(&settings.log_file, false)
+}
+
+/// What is missing will be created, so the nearest thing that exists is what counts.
+fn writable(path: &Path, is_directory: bool) -> Finding {
+    let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+    let unwritable = |cause: &dyn std::fmt::Display, remedy| {
+        failed(
+            format_args!("{} cannot be written: {cause}", path.display()),
+            remedy,
+        )
+    };
+    let must_be_directory = is_directory || existing != path;
+    if existing.is_dir() != must_be_directory {
+        return unwritable(
+            &format_args!("{} is in the way", existing.display()),
+            "move it away",
+        );
+    }
+    match access(existing, AccessFlags::W_OK).map_err(std::io::Error::from) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied && !sys::is_root() => {
+            Finding {
+                result: Grade::Warning,
+                ..unwritable(&error, "run `doctor` as root to check this")
+            }
+        }
+        Err(error) => unwritable(
+            &error,
+            "remount its filesystem read-write, or correct its permissions",
+        ),
+        Ok(()) if existing.is_dir() || existing.is_file() => match fs2::free_space(existing) {
+            Ok(0) => unwritable(&"its filesystem is full", "free some space"),
+            _ => ok(format_args!("{} is writable", path.display())),
+        },
+        Ok(()) => warning(
+            format_args!("{} is not a regular file", path.display()),
+            "make it one",
+        ),
+    }
+}

@@ -1,0 +1,85 @@
+//! `fleet` and its subcommands.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use super::rules::node_list;
+use super::survey::{Expected, Survey};
+use super::{prune, render, wait};
+use crate::base::node_name::NodeName;
+use crate::base::text::without_bom;
+use crate::cli::{ExpectedNodes, FleetCommand, FleetFlags, FleetView};
+use crate::config::Settings;
+use crate::error::{Error, Exit, Result};
+use crate::history;
+use crate::sys::file;
+
+const MAX_LIST_BYTES: u64 = 64 << 20;
+
+pub fn run(settings: &Settings, FleetFlags { command, view }: FleetFlags) -> Result<Exit> {
+    let only_json = FleetView {
+        json: view.json,
+        ..FleetView::default()
+    };
+    match command {
+        None => {
+            let mut survey = survey(settings, &view.expected)?;
+            let fleet = survey.look()?;
+            render::print(&survey, &fleet, &view)?;
+            Ok(if fleet.converged() {
+                Exit::Success
+            } else {
+                Exit::Failed
+            })
+        }
+        Some(FleetCommand::Wait {
+            waiting,
+            view: after,
+        }) => {
+            let view = after.or(view);
+            wait::run(survey(settings, &view.expected)?, &waiting, &view, None)
+        }
+        Some(FleetCommand::History { since, json }) if view == only_json => {
+            history::command::run(settings, since.0, json || view.json)
+        }
+        Some(FleetCommand::History { .. }) => Err(Error::Usage(
+            "`fleet history` takes only --since and --json".to_owned(),
+        )),
+        Some(FleetCommand::Prune { older_than }) if view == FleetView::default() => {
+            prune::run(settings, older_than)
+        }
+        Some(FleetCommand::Prune { .. }) => Err(Error::Usage(
+            "`fleet prune` takes only --older-than".to_owned(),
+        )),
+    }
+}
+
+pub fn survey(settings: &Settings, flags: &ExpectedNodes) -> Result<Survey> {
+    let expected = match (&flags.nodes, &flags.nodes_from, flags.slurm) {
+        (None, None, false) => Ok(Expected::Reporting),
+        (None, None, true) => Ok(Expected::RunningInSlurm),
+        (Some(list), None, false) => node_list::parse(list)
+            .map(Expected::Named)
+            .map_err(|error| format!("--nodes: {error}")),
+        (None, Some(path), false) => read_list(path)
+            .map(Expected::Named)
+            .map_err(|error| format!("--nodes-from {}: {error}", path.display())),
+        (_, _, false) => Err("give either --nodes or --nodes-from, not both".to_owned()),
+        _ => Err("give either --slurm or a list of nodes, not both".to_owned()),
+    };
+    Ok(Survey::new(
+        settings,
+        expected.map_err(Error::Usage)?,
+        flags.ignore_silent,
+    ))
+}
+
+fn read_list(path: &Path) -> Result<Vec<NodeName>, Box<dyn std::error::Error>> {
+    let bytes = if path == Path::new("-") {
+        file::read_up_to(io::stdin().lock(), MAX_LIST_BYTES)
+    } else {
+        file::read_up_to(File::open(path)?, MAX_LIST_BYTES)
+    }?;
+    Ok(node_list::parse(str::from_utf8(without_bom(&bytes))?)?)
+}

@@ -1,0 +1,10 @@
+//! The head node's view of all nodes.
+
+pub mod command;
+pub mod progress;
+pub mod prune;
+pub mod render;
+pub mod rules;
+pub mod screen;
+pub mod survey;
+pub mod wait;

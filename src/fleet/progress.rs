@@ -1,0 +1,79 @@
+//! What a command shows while it waits for the fleet.
+
+use std::io::{self, IsTerminal};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::render;
+use super::rules::Fleet;
+use crate::error::Result;
+use crate::output;
+
+pub enum Progress {
+    Bar(ProgressBar),
+    Lines {
+        last: String,
+        keep_stdout_clean: bool,
+    },
+}
+
+impl Progress {
+    /// With `on_stderr`, stdout is left to the result.
+    pub fn new(on_stderr: bool) -> Self {
+        let target = if on_stderr {
+            ProgressDrawTarget::stderr()
+        } else {
+            ProgressDrawTarget::stdout()
+        };
+        let on_terminal = if on_stderr {
+            io::stderr().is_terminal()
+        } else {
+            io::stdout().is_terminal()
+        };
+        if !on_terminal || target.is_hidden() {
+            return Self::Lines {
+                last: String::new(),
+                keep_stdout_clean: on_stderr,
+            };
+        }
+        let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+        let style = style
+            .unwrap_or_else(|_| ProgressStyle::default_bar())
+            .progress_chars("=> ");
+        // No steady tick: that would be a thread, in a process that forks.
+        let bar = ProgressBar::with_draw_target(None, target).with_style(style);
+        Self::Bar(bar.with_finish(indicatif::ProgressFinish::AndClear))
+    }
+
+    /// Runs `print` with the bar out of its way.
+    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Bar(bar) => bar.suspend(print),
+            Self::Lines { .. } => print(),
+        }
+    }
+
+    pub fn show(&mut self, fleet: &Fleet) -> Result<()> {
+        let summary = render::summary(fleet);
+        match self {
+            Self::Bar(bar) => {
+                bar.set_length(fleet.expected().count().max(1) as u64);
+                bar.set_position(fleet.done() as u64);
+                bar.set_message(summary);
+            }
+            Self::Lines { last, .. } if *last == summary => {}
+            Self::Lines {
+                last,
+                keep_stdout_clean,
+            } => {
+                *last = summary;
+                if *keep_stdout_clean {
+                    output::note(last)
+                } else {
+                    output::line(last)?
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! The fleet as a few lines, as a host list, or as JSON.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::rules::verdict::{Absence, Standing, Verdict};
+use super::rules::{Fleet, Group};
+use super::screen;
+use super::survey::Survey;
+use crate::base::format::Format;
+use crate::base::hostlist;
+use crate::base::node_name::NodeName;
+use crate::base::text::{counted, escape};
+use crate::base::version::Version;
+use crate::cli::FleetView;
+use crate::error::Result;
+use crate::history;
+use crate::output;
+use crate::report::rules::State;
+use crate::rollout::gate_file::{self, Found};
+use crate::rollout::rules::gate::{Act, Gate};
+
+#[derive(Default, Serialize)]
+struct Json<'a> {
+    format: Format,
+    version: Option<&'a Version>,
+    converged: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    skipped: bool,
+    nodes: Vec<&'a Verdict>,
+    left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
+    rollout: Option<Rollout<'a>>,
+}
+
+#[derive(Serialize)]
+struct Rollout<'a> {
+    version: Option<&'a Version>,
+    started: &'a Act,
+    halted: Option<&'a Act>,
+}
+
+pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
+    let is_shown =
+        |state: Standing| view.state.is_empty() || view.state.contains(&state.to_string());
+    let nodes = fleet
+        .listed()
+        .map(|it| &it.verdict)
+        .filter(|it| is_shown(it.state));
+    let mut left_out: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (absence, node) in fleet
+        .nodes
+        .iter()
+        .filter_map(|it| Some((it.absence?, &it.verdict.node)))
+    {
+        left_out.entry(absence).or_default().push(node);
+    }
+    let found = (!view.hostlist)
+        .then(|| gate_file::read(&survey.settings).ok())
+        .flatten();
+    let gate = found.as_ref().map_or(Ok(None), Found::current);
+    if view.json {
+        let rollout = gate.ok().flatten().map(|it| Rollout {
+            version: it.version.as_ref(),
+            started: &it.started,
+            halted: it.halted.as_ref(),
+        });
+        let version = fleet.publish.trigger.version.as_ref();
+        return output::json(&Json {
+            format: Format,
+            version,
+            converged: fleet.converged(),
+            skipped: false,
+            nodes: nodes.collect(),
+            left_out,
+            rollout,
+        });
+    }
+    if view.hostlist {
+        let list = hostlist::fold(nodes.map(|it| &it.node)).join(",");
+        return if list.is_empty() {
+            Ok(())
+        } else {
+            output::line(list)
+        };
+    }
+    let mut groups = fleet.groups();
+    groups.retain(|it| is_shown(it.state));
+    let verdict = if fleet.converged() {
+        "converged"
+    } else {
+        "not converged"
+    };
+    let mut lines = vec![format!(
+        "{}: {verdict}, {} of {} up to date",
+        subject(fleet),
+        fleet.done(),
+        counted(fleet.expected().count(), "node")
+    )];
+    lines.extend(rows(&groups));
+    lines.extend(
+        notes(survey, fleet, &left_out)
+            .iter()
+            .map(|it| escape(it).into_owned()),
+    );
+    let rollout = gate.map_or_else(
+        |error| Some(error.to_string()),
+        |it| it.map(Gate::to_string),
+    );
+    lines.extend(rollout.map(|it| screen::cause(&it) + "."));
+    output::lines(&(lines.join("\n") + "\n"))
+}
+
+/// For a wait that has not seen the fleet. A script finds the keys that it always does.
+pub fn print_empty_json(skipped: bool) -> Result<()> {
+    output::json(&Json {
+        skipped,
+        ..Json::default()
+    })
+}
+
+/// The largest group of each state, and as many others as fit.
+fn rows(groups: &[Group]) -> Vec<String> {
+    let mut by_size: Vec<_> = groups.iter().enumerate().collect();
+    by_size.sort_by_key(|(_, group)| Reverse(group.nodes.len()));
+    let width = by_size
+        .first()
+        .map_or(0, |(_, group)| group.nodes.len().to_string().len());
+    let mut states = std::collections::BTreeSet::new();
+    let (largest, others): (Vec<_>, Vec<_>) = by_size
+        .into_iter()
+        .partition(|(_, group)| states.insert(group.state));
+    let row = |(
+        place,
+        Group {
+            state,
+            cause,
+            nodes,
+        },
+    ): (usize, &Group)| {
+        let (count, style, hosts) = (
+            nodes.len(),
+            style(*state),
+            screen::hosts(nodes.iter().copied()),
+        );
+        (
+            place,
+            format!(
+                "{count:>width$} {style}{state}{style:#}  {hosts}  {}",
+                screen::cause(cause)
+            )
+            .trim_end()
+            .to_owned(),
+        )
+    };
+    let shown = screen::fitting(largest.into_iter().chain(others).map(row), states.len());
+    let hidden: Vec<_> = (groups.iter().enumerate())
+        .filter(|(place, _)| !shown.iter().any(|it| it.0 == *place))
+        .map(|(_, it)| it.nodes.len())
+        .collect();
+    let more = (!hidden.is_empty()).then(|| {
+        format!(
+            "... and {} on {}; --json lists all, and --state narrows this.",
+            counted(hidden.len(), "more cause"),
+            counted(hidden.iter().sum(), "node")
+        )
+    });
+    let is_cut = shown.iter().any(|(place, text)| {
+        screen::has_cut_list(text) && groups[*place].state != Standing::Reported(State::UpToDate)
+    });
+    let more = more.or_else(|| {
+        is_cut.then(|| {
+            "--state STATE --hostlist prints a whole list, and --json everything.".to_owned()
+        })
+    });
+    shown
+        .into_iter()
+        .map(|(_, text)| text)
+        .chain(more)
+        .collect()
+}
+
+fn notes(
+    survey: &Survey,
+    fleet: &Fleet,
+    left_out: &BTreeMap<Absence, Vec<&NodeName>>,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    if fleet.nodes.is_empty() && !fleet.is_from_slurm {
+        notes.push(
+            "No node has reported. Nodes report at their next tick, if they run this program."
+                .to_owned(),
+        );
+    }
+    if survey.ignore_silent
+        && fleet
+            .expected()
+            .any(|it| it.verdict.state == Standing::Silent)
+    {
+        notes.push("Silent nodes still count, until three minutes after the publish and after their last report.".to_owned());
+    }
+    if !left_out.is_empty() {
+        let counts: Vec<_> = left_out
+            .iter()
+            .map(|(absence, nodes)| format!("{} {absence}", nodes.len()))
+            .collect();
+        notes.push(format!(
+            "These nodes are left out of the count: {}.",
+            counts.join(", ")
+        ));
+    }
+    let versions = fleet.program_versions();
+    if versions.len() > 1 {
+        let counts: Vec<_> = versions
+            .iter()
+            .map(|(version, count)| format!("{version} on {}", counted(*count, "node")))
+            .collect();
+        notes.push(screen::cause(&format!(
+            "Program versions: {}.",
+            counts.join(", ")
+        )));
+    }
+    if let Ok(count @ 1..) = history::shared::count_recent(&survey.settings, survey.now()) {
+        notes.push(format!(
+            "Updates failed on {} in the last 7 days; `fleet history` shows why.",
+            counted(count, "node")
+        ));
+    }
+    notes
+}
+
+/// `Version v2: 5 up-to-date, 1 failed (mount.nfs: access denied)`, with the commonest cause.
+pub fn summary(fleet: &Fleet) -> String {
+    let groups = fleet.groups();
+    let count = |same_state: &[Group]| {
+        let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
+        let largest = same_state
+            .iter()
+            .max_by_key(|group| (!group.cause.is_empty(), group.nodes.len()))?;
+        Some(match largest.state {
+            state @ Standing::Reported(State::Failed | State::Applying)
+                if !largest.cause.is_empty() =>
+            {
+                format!("{total} {state} ({})", screen::cause(&largest.cause))
+            }
+            state => format!("{total} {state}"),
+        })
+    };
+    let counts = groups
+        .chunk_by(|a, b| a.state == b.state)
+        .filter_map(count)
+        .reduce(|a, b| a + ", " + &b);
+    format!(
+        "{}: {}",
+        subject(fleet),
+        counts.as_deref().unwrap_or("no reports")
+    )
+}
+
+fn subject(fleet: &Fleet) -> String {
+    match &fleet.publish.trigger.version {
+        Some(version) => format!("Version {}", screen::cause(version.as_str())),
+        None => "Nothing is published".to_owned(),
+    }
+}
+
+fn style(state: Standing) -> anstyle::Style {
+    match state {
+        Standing::Reported(state) => output::style(state),
+        Standing::Silent => output::WAITING,
+        Standing::Unreadable => output::BAD,
+    }
+}

@@ -1,0 +1,313 @@
+//! What one node's report proves.
+//!
+//! No two clocks are compared. A report's age is the file server's measure, the times that it states
+//! count from its own `updated_at`, and a node's uptime is Slurm's measure.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::base::node_name::NodeName;
+use crate::base::time::Timestamp;
+use crate::base::version::Trigger;
+use crate::report::rules::{HeldBy, Report, State, Status};
+use crate::slurm::rules::running::SAFETY_TICK_EVERY;
+use crate::tick::rules::hold::Hold;
+
+/// A live node reports within two ticks and one slow read.
+pub const SILENCE_GRACE: Duration = Duration::from_mins(3);
+
+/// A node's state as the head node judges it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Silent,
+    Unreadable,
+    #[serde(untagged)]
+    Reported(State),
+}
+
+pub type Verdict = Status<Standing>;
+
+impl Standing {
+    /// In the order of the table.
+    pub const ALL: [Self; 7] = [
+        Self::Reported(State::UpToDate),
+        Self::Reported(State::Applying),
+        Self::Reported(State::Pending),
+        Self::Reported(State::Paused),
+        Self::Reported(State::Failed),
+        Self::Silent,
+        Self::Unreadable,
+    ];
+
+    fn rank(self) -> Option<usize> {
+        Self::ALL.iter().position(|it| *it == self)
+    }
+}
+
+impl Ord for Standing {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.rank().cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for Standing {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub struct Publish {
+    pub trigger: Trigger,
+    /// It is at least this old.
+    pub age: Duration,
+}
+
+/// A node's report, or why that cannot be read, and how long ago it was written.
+pub type Reading<'a> = (Result<&'a Report, &'a String>, Duration);
+
+/// Why a node is not expected to have the version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Absence {
+    PoweredDown,
+    Booting,
+    Down,
+    NotInSlurm,
+    Silent,
+}
+
+impl std::fmt::Display for Absence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub verdict: Verdict,
+    /// The state in its report, if that answers this publish, even if the node has fallen silent since.
+    pub answer: Option<State>,
+    /// It has had three minutes in which to speak.
+    pub is_long_silent: bool,
+    pub absence: Option<Absence>,
+}
+
+impl Node {
+    /// `uptime` is known only from Slurm.
+    pub fn judge(
+        name: &NodeName,
+        reading: Option<Reading>,
+        publish: &Publish,
+        uptime: Option<Duration>,
+    ) -> Self {
+        let has_had_time =
+            uptime.is_none_or(|it| it >= SILENCE_GRACE) && publish.age >= SILENCE_GRACE;
+        let without_report = |state, reason: &str| Self {
+            verdict: Verdict {
+                reason: Some(reason.to_owned()),
+                ..Verdict::bare(name.clone(), state)
+            },
+            answer: None,
+            is_long_silent: has_had_time,
+            absence: None,
+        };
+        let (report, age) = match reading {
+            None => return without_report(Standing::Silent, "no report"),
+            Some((Err(cause), _)) => return without_report(Standing::Unreadable, cause),
+            Some((Ok(report), age)) => (report, age),
+        };
+        let is_current = answers(report, &publish.trigger);
+        // The node's own clock, as it stands now.
+        let now = report.updated_at.unwrap_or_default().plus(age);
+        let is_overdue =
+            |time: Option<Timestamp>| time.is_some_and(|time| now.since(time) > SILENCE_GRACE);
+        let is_busy =
+            report.state == State::Applying && report.deadline.is_some_and(|end| now <= end);
+        // One that ends its action for an older version needs another tick before it can answer.
+        let is_quiet =
+            age >= SILENCE_GRACE && report.deadline.is_none_or(|end| is_overdue(Some(end)));
+        let is_in_job = report.jobs_running
+            && !is_current
+            && !is_busy
+            && age.min(publish.age) < SAFETY_TICK_EVERY + SILENCE_GRACE;
+        let silence = if uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime)) {
+            Some(("no report since its last boot", true))
+        } else if is_in_job {
+            None
+        } else if !is_current && !is_busy {
+            Some(("no report since the publish", is_quiet))
+        } else if is_overdue(report.deadline) {
+            Some(("no report since its action's deadline", true))
+        } else if is_overdue(report.next_retry_at) {
+            Some(("no report since its retry was due", true))
+        } else if report.state == State::Pending && report.held_by.is_none() && is_quiet {
+            Some(("no report since its next tick was due", true))
+        } else {
+            None
+        };
+        let mut verdict = report.clone().with_state(Standing::Reported(report.state));
+        if let Some((reason, _)) = silence {
+            (verdict.state, verdict.has_target) = (Standing::Silent, false);
+            (verdict.reason, verdict.cause, verdict.activity) =
+                (Some(reason.to_owned()), None, None);
+        } else if is_in_job {
+            (verdict.state, verdict.has_target, verdict.held_by) =
+                (Standing::Reported(State::Pending), false, Some(HeldBy::Job));
+            (verdict.reason, verdict.cause, verdict.failure_kind) =
+                (Some(Hold::Job.to_string()), None, None);
+        }
+        Self {
+            verdict,
+            answer: is_current.then_some(report.state),
+            is_long_silent: has_had_time && silence.is_some_and(|(_, is_long)| is_long),
+            absence: None,
+        }
+    }
+
+    pub fn is(&self, state: State) -> bool {
+        self.verdict.state == Standing::Reported(state)
+    }
+
+    /// A node that was paused after it had applied the version is not behind.
+    pub fn is_done(&self) -> bool {
+        self.is(State::UpToDate) || (self.is(State::Paused) && self.verdict.has_target)
+    }
+
+    /// A retry does not end a failure.
+    pub fn has_failed(&self) -> bool {
+        self.is(State::Failed)
+            || (self.is(State::Applying) && self.answer.is_some() && self.verdict.attempts > 1)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.verdict.state == Standing::Silent && self.is_long_silent
+    }
+}
+
+/// Both must match, because a rollback publishes a version for the second time.
+pub fn answers(report: &Report, trigger: &Trigger) -> bool {
+    report.target_version == trigger.version && report.trigger_modified_at == trigger.modified_at
+}
+
+fn is_from_an_earlier_boot(report: &Report, age: Duration, uptime: Duration) -> bool {
+    // Slurm works out a boot time from a message that may have waited in a queue.
+    const SLACK: Duration = Duration::from_mins(1);
+    let writers_uptime = report
+        .updated_at
+        .zip(report.booted_at)
+        .map(|(written, booted)| written.since(booted) + age);
+    // Slurm's times are in whole seconds.
+    age + Duration::from_secs(1) >= uptime && writers_uptime.is_none_or(|it| it > uptime + SLACK)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: u64) -> Timestamp {
+        Timestamp::default().plus(Duration::from_secs(seconds))
+    }
+
+    fn trigger(version: &str, seconds: u64) -> Trigger {
+        Trigger {
+            version: version.parse().ok(),
+            modified_at: Some(at(seconds).utc()),
+            changed_at: None,
+        }
+    }
+
+    /// Written at 5000 by its node's clock, which no other clock shares.
+    fn report(state: State) -> Report {
+        Report {
+            target_version: "v1".parse().ok(),
+            trigger_modified_at: Some(at(0).utc()),
+            updated_at: Some(at(5000)),
+            ..Report::bare(NodeName::unnamed(), state)
+        }
+    }
+
+    fn judged(report: &Report, trigger: Trigger, age: u64, uptime: Option<u64>) -> Node {
+        let publish = Publish {
+            trigger,
+            age: Duration::from_hours(1),
+        };
+        Node::judge(
+            &report.node,
+            Some((Ok(report), Duration::from_secs(age))),
+            &publish,
+            uptime.map(Duration::from_secs),
+        )
+    }
+
+    #[test]
+    fn a_report_from_before_a_rollback_proves_nothing_but_shows_a_live_node() {
+        let report = report(State::UpToDate);
+        assert!(judged(&report, trigger("v1", 0), 9999, None).is_done());
+        let stale = |age| judged(&report, trigger("v1", 50), age, None);
+        assert!(!stale(179).is_done() && !stale(179).is_gone() && stale(180).is_gone());
+    }
+
+    #[test]
+    fn a_node_falls_silent_three_minutes_after_a_time_that_it_stated() {
+        let failed = Report {
+            next_retry_at: Some(at(5100)),
+            ..report(State::Failed)
+        };
+        let applying = Report {
+            deadline: Some(at(5100)),
+            ..report(State::Applying)
+        };
+        for report in [&failed, &applying] {
+            assert!(judged(report, trigger("v1", 0), 280, None).is(report.state));
+            assert!(judged(report, trigger("v1", 0), 281, None).is_gone());
+        }
+        let behind = |age| judged(&applying, trigger("v2", 50), age, None);
+        assert!(behind(100).is(State::Applying) && !behind(280).is_gone() && behind(281).is_gone());
+    }
+
+    #[test]
+    fn a_node_in_a_job_is_pending_until_its_safety_tick_is_overdue() {
+        let report = Report {
+            jobs_running: true,
+            ..report(State::UpToDate)
+        };
+        let behind = |minutes: u64| judged(&report, trigger("v2", 50), minutes * 60, None);
+        assert!(
+            behind(32).is(State::Pending)
+                && behind(32).verdict.held_by == Some(HeldBy::Job)
+                && behind(33).is_gone()
+        );
+    }
+
+    #[test]
+    fn a_report_from_an_earlier_boot_proves_nothing() {
+        for booted_at in [Some(at(1000)), None] {
+            let report = Report {
+                booted_at,
+                ..report(State::UpToDate)
+            };
+            assert!(judged(&report, trigger("v1", 0), 600, Some(4600)).is_done());
+            assert!(!judged(&report, trigger("v1", 0), 600, Some(500)).is_done());
+        }
+    }
+
+    #[test]
+    fn a_report_from_the_second_of_the_boot_counts_only_if_its_writer_had_just_booted() {
+        let counts = |booted: u64, uptime: u64| {
+            let report = Report {
+                booted_at: Some(at(booted)),
+                ..report(State::UpToDate)
+            };
+            judged(&report, trigger("v1", 0), 600, Some(uptime)).is_done()
+        };
+        assert!(counts(4999, 601) && !counts(1000, 601) && counts(1000, 602));
+    }
+}

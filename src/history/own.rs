@@ -1,0 +1,40 @@
+//! This node's own list of its failures. Nothing here can fail an update.
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::{Entry, History};
+use crate::config::Settings;
+use crate::node::records::RecordFile;
+use crate::sys::{self, atomic};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Failures {
+    #[serde(flatten)]
+    pub history: History,
+    /// Shared storage lacks some of them, so they go with the next report.
+    pub is_unshared: bool,
+}
+
+fn record(settings: &Settings) -> RecordFile<Failures> {
+    RecordFile::new(settings, "failures.json", atomic::PUBLIC)
+}
+
+pub fn load(settings: &Settings) -> Failures {
+    record(settings).load().ok().flatten().unwrap_or_default()
+}
+
+/// The result has `entry` even if the disk is too full to store it.
+pub fn add(settings: &Settings, entry: Entry) -> Failures {
+    let mut failures = load(settings);
+    failures.history.add(entry, sys::now());
+    failures.is_unshared = true;
+    let _ = record(settings).store(&failures);
+    failures
+}
+
+pub fn mark_shared(settings: &Settings, history: History) {
+    let _ = record(settings).store(&Failures {
+        history,
+        is_unshared: false,
+    });
+}

@@ -1,0 +1,69 @@
+//! What the commands other than `check` print.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::base::text::{escape, escape_json};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::node::log::Log;
+use crate::report::rules::State;
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WAITING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+pub fn style(state: State) -> Style {
+    match state {
+        State::UpToDate => GOOD,
+        State::Applying | State::Pending | State::Paused => WAITING,
+        State::Failed => BAD,
+    }
+}
+
+/// Prints lines in which all outside text is escaped. Styles are dropped unless stdout is a
+/// terminal and NO_COLOR is unset.
+pub fn lines(text: &str) -> Result<()> {
+    write(anstream::stdout().lock(), text)
+}
+
+pub fn line(message: impl Display) -> Result<()> {
+    lines(&format!("{}\n", escape(&message.to_string())))
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value).map_err(|error| Error::Output(error.into()))?;
+    write(io::stdout().lock(), &(escape_json(text) + "\n"))
+}
+
+/// A change that an admin made goes into the log as well.
+pub fn announce(settings: &Settings, message: impl Display) -> Result<()> {
+    Log::open(Some(&settings.log_file), false).info(&message);
+    line(message)
+}
+
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", escape(&message.to_string()));
+}
+
+pub fn warn(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}
+
+pub fn complain(error: &Error) {
+    note(format_args!("error: {error}"));
+}
+
+fn write(mut stream: impl Write, text: &str) -> Result<()> {
+    match stream
+        .write_all(text.as_bytes())
+        .and_then(|()| stream.flush())
+    {
+        // `| head` has seen enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(Error::Output),
+    }
+}

@@ -1,0 +1,134 @@
+//! A node's own view of itself, for `status`, its metrics and its report.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{FailureKind, MAX_REASON_BYTES, Report, State, Status};
+use crate::action::rules::outcome::Ending;
+use crate::base::node_name::NodeName;
+use crate::base::text::shorten;
+use crate::base::time::Timestamp;
+use crate::base::version::Trigger;
+use crate::tick::rules::decision::{Decision, Facts, decide};
+use crate::tick::rules::hold::Hold;
+use crate::tick::rules::record::Phase;
+
+pub const TRIGGER_IS_GONE: &str =
+    "the trigger file is gone, so the shared directory is probably not mounted";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OwnState {
+    /// The node cannot tell what is published.
+    Unknown,
+    #[serde(untagged)]
+    Known(State),
+}
+
+pub type View = Status<OwnState>;
+
+impl View {
+    /// `trigger` is `None` if it cannot be read. `supervised` says that the process which runs the
+    /// record's attempt is alive.
+    pub fn of(
+        node: NodeName,
+        trigger: Option<&Trigger>,
+        facts: &Facts,
+        supervised: bool,
+        now: Timestamp,
+    ) -> Self {
+        let target = trigger.and_then(|trigger| trigger.version.as_ref());
+        let running = facts.record.running().filter(|_| supervised);
+        // Emptying the trigger mends no failure.
+        let attempt = target.map_or(facts.open_attempt(), |target| facts.attempt_at(target));
+        let decision = decide(target, facts, false, now);
+        let missing = facts
+            .missing_mounts()
+            .filter(|_| target.is_none() || target == facts.finished_version());
+        let is_blind = trigger.is_none_or(|trigger| facts.has_lost(trigger));
+        let has_target = !is_blind
+            && running.is_none()
+            && attempt.is_none()
+            && missing.is_none()
+            && (target.is_none() || target == facts.finished_version());
+        let hold = match decision {
+            Decision::Held(hold) if running.is_none() => Some(hold),
+            _ => None,
+        };
+        let state = match hold {
+            _ if is_blind => OwnState::Unknown,
+            Some(hold) => OwnState::Known(hold.state()),
+            None if running.is_some() => OwnState::Known(State::Applying),
+            None if has_target => OwnState::Known(State::UpToDate),
+            None if attempt.is_some() || missing.is_some() => OwnState::Known(State::Failed),
+            None => OwnState::Known(State::Pending),
+        };
+        let will_retry = target.is_some() && !matches!(decision, Decision::Held(_));
+        let mut view = Self {
+            target_version: target.cloned(),
+            applied_version: facts.applied_version().cloned(),
+            attempts: attempt.map_or(0, |attempt| attempt.number),
+            updated_at: Some(now),
+            trigger_modified_at: trigger.and_then(|trigger| trigger.modified_at),
+            has_target,
+            applying_version: running.map(|(attempt, _)| attempt.version.clone()),
+            deadline: running.map(|(_, run)| run.deadline),
+            next_retry_at: attempt.filter(|_| will_retry).and_then(|it| it.retry_at()),
+            pause: facts.pause_at(now).cloned(),
+            held_by: hold.map(Hold::held_by),
+            jobs_running: facts.jobs_running,
+            ..Self::bare(node, state)
+        };
+        match attempt.map(|it| (&it.phase, &it.last_failure)) {
+            _ if is_blind && trigger.is_some() => view.explain(None, TRIGGER_IS_GONE),
+            _ if hold.is_some() => hold.into_iter().for_each(|it| view.explain(None, it)),
+            Some((Phase::Running(_), _)) if !supervised => {
+                view.explain(Some(FailureKind::Interrupted), Ending::NeverFinished)
+            }
+            Some((_, Some(failure))) => {
+                view.explain(failure.kind.clone(), &failure.reason);
+                view.cause.clone_from(&failure.cause);
+            }
+            _ => missing
+                .into_iter()
+                .for_each(|it| view.explain(Some(FailureKind::Mounts), it)),
+        }
+        view
+    }
+
+    fn explain(&mut self, kind: Option<FailureKind>, reason: impl fmt::Display) {
+        self.reason = Some(shorten(&reason.to_string(), MAX_REASON_BYTES));
+        self.cause = self.reason.clone().filter(|_| kind.is_some());
+        self.failure_kind = kind;
+    }
+
+    /// The same node, stopped by a fault that its records do not hold.
+    pub fn stopped_by(mut self, kind: Option<FailureKind>, fault: &impl fmt::Display) -> Self {
+        if self.state != OwnState::Unknown {
+            self.state = OwnState::Known(State::Failed);
+        }
+        self.explain(kind, fault);
+        self.held_by = None;
+        (self.applying_version, self.deadline) = (None, None);
+        self.has_target = false;
+        // The report does not change while the fault lasts. A retry time in it would pass, and the
+        // head node would then call this node silent.
+        self.next_retry_at = None;
+        self
+    }
+
+    /// A node that cannot tell what is published has nothing to report.
+    pub fn into_report(self) -> Option<Report> {
+        match self.state {
+            OwnState::Known(state) => Some(self.with_state(state)),
+            OwnState::Unknown => None,
+        }
+    }
+}
+
+impl fmt::Display for OwnState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,4 @@
+//! The gate, and who may pass it.
+
+pub mod gate;
+pub mod step;

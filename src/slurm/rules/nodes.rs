@@ -1,0 +1,88 @@
+//! Which nodes Slurm says are running, from `scontrol --oneliner show node` in UTC.
+
+use chrono::NaiveDateTime;
+
+use crate::base::node_name::NodeName;
+use crate::base::text::shorten;
+use crate::base::time::Timestamp;
+use crate::fleet::rules::verdict::Absence;
+
+#[derive(Debug, PartialEq)]
+pub struct SlurmNode {
+    pub name: NodeName,
+    pub absence: Option<Absence>,
+    pub booted_at: Option<Timestamp>,
+}
+
+/// An answer that is not understood must not pass for a cluster with no running node.
+pub fn parse(answer: &str) -> Result<Vec<SlurmNode>, String> {
+    // An admin's comment on a node can span lines.
+    let lines = answer.lines().filter(|line| line.starts_with("NodeName="));
+    let unexpected = |text: &str| {
+        format!(
+            "scontrol gave an unexpected answer: {:?}",
+            shorten(text, 100)
+        )
+    };
+    let nodes: Vec<_> = lines
+        .map(|line| node(line).ok_or_else(|| unexpected(line)))
+        .collect::<Result<_, _>>()?;
+    if nodes.is_empty() && !answer.starts_with("No nodes in the system") {
+        return Err(unexpected(answer));
+    }
+    Ok(nodes)
+}
+
+fn node(line: &str) -> Option<SlurmNode> {
+    // The free text, which could hold anything, comes after these keys.
+    let value = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
+    let state = value("State=")?;
+    let has = |flags: &[&str]| {
+        state
+            .split('+')
+            .any(|flag| flags.contains(&flag.trim_end_matches('*')))
+    };
+    let absence = match () {
+        () if has(&["POWERING_UP", "REBOOT_ISSUED"]) => Some(Absence::Booting),
+        () if has(&["POWERED_DOWN", "POWERING_DOWN", "FUTURE"]) => Some(Absence::PoweredDown),
+        () if has(&["DOWN"]) => Some(Absence::Down),
+        () => None,
+    };
+    let booted_at = value("BootTime=")
+        .and_then(|it| NaiveDateTime::parse_from_str(it, "%Y-%m-%dT%H:%M:%S").ok());
+    Some(SlurmNode {
+        name: value("NodeName=")?.parse().ok()?,
+        absence,
+        booted_at: booted_at.map(|it| it.and_utc().into()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_flags_leave_a_node_out() {
+        for (state, absence) in [
+            ("MIXED+CLOUD+DRAIN", None),
+            ("IDLE+CLOUD+POWER_DOWN", None),
+            ("UNKNOWN+NOT_RESPONDING", None),
+            ("IDLE+MAINTENANCE+RESERVED", None),
+            (
+                "IDLE+CLOUD+MAINTENANCE+POWERED_DOWN+RESERVED",
+                Some(Absence::PoweredDown),
+            ),
+            (
+                "ALLOCATED+CLOUD+NOT_RESPONDING+POWERING_UP",
+                Some(Absence::Booting),
+            ),
+            ("DOWN+DRAIN", Some(Absence::Down)),
+        ] {
+            let line = format!(
+                "NodeName=n1 OS=Linux 6.1 State={state} BootTime=None Reason=was State=DOWN\nmore text"
+            );
+            assert_eq!(parse(&line).unwrap()[0].absence, absence, "{state}");
+        }
+        assert!(parse("").is_err() && parse("NodeName=n1").is_err());
+    }
+}
