@@ -11,7 +11,7 @@ stage=$PWD/target/packaging
 dist=$PWD/target/dist
 # Those of the C library that is linked in. The default is where Debian and Ubuntu have them.
 read -ra GLIBC_NOTICES <<<"${GLIBC_NOTICES:-/usr/share/doc/libc6/copyright /usr/share/common-licenses/LGPL-2.1}"
-max_binary_bytes=$((3 * 1024 * 1024))
+max_binary_bytes=$((4 * 1024 * 1024))
 
 linker() {
     if [[ $1 == "$(uname -m)" ]]; then echo cc; else echo "$1-linux-gnu-gcc"; fi
@@ -88,12 +88,10 @@ stage_files() {
 package() {
     local arch=$1 target=$1-unknown-linux-gnu binary=$stage/root/usr/bin/$name
     # Static, because Amazon Linux 2 and RHEL 8 have an older C library than any build host.
-    # At a fixed address, because relocating it at each start would be a fifth of an idle tick.
-    local flags="-C target-feature=+crt-static -C relocation-model=static"
-    RUSTFLAGS="$flags -C link-arg=-Tpackaging/idle-tick.ld -C linker=$(linker "$arch")" \
+    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(linker "$arch")" \
         cargo build --locked --release --target "$target"
     install -D -m 755 "target/$target/release/$name" "$binary"
-    (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 3 MiB" >&2; exit 1; }
+    (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 4 MiB" >&2; exit 1; }
 
     cargo deb --quiet --no-build --no-strip --target "$target" --output "$dist/"
     rpmbuild --quiet -bb --target "$arch-linux" \

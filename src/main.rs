@@ -1,3 +1,3 @@
-#![no_main]
-
-pcluster_check_update::entry_point!();
+fn main() -> std::process::ExitCode {
+    (pcluster_check_update::run() as u8).into()
+}

@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use wait_timeout::ChildExt;
 
 use super::file;
 use super::process::describe_exit;
@@ -15,6 +14,8 @@ use crate::base::text::shorten;
 use crate::base::time::spoken;
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+const SHORTEST_POLL: Duration = Duration::from_millis(3);
+const LONGEST_POLL: Duration = Duration::from_millis(50);
 
 pub fn on_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -64,17 +65,26 @@ impl Running {
         })
     }
 
+    /// `None` at the deadline. It polls, because a forked worker may not use wait-timeout.
+    fn wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        loop {
+            let (status, waited) = (self.child.try_wait()?, self.started.elapsed());
+            if status.is_some() || waited >= self.limit {
+                return Ok(status);
+            }
+            std::thread::sleep((waited / 4).clamp(SHORTEST_POLL, LONGEST_POLL));
+        }
+    }
+
     pub fn finish(mut self) -> io::Result<String> {
-        let name = &self.name;
-        let Some(status) = self
-            .child
-            .wait_timeout(self.limit.saturating_sub(self.started.elapsed()))?
-        else {
+        let Some(status) = self.wait()? else {
+            let name = &self.name;
             return Err(io::Error::new(
                 io::ErrorKind::TimedOut,
                 format!("{name} timed out after {}", spoken(self.limit)),
             ));
         };
+        let name = &self.name;
         let [stdout, stderr] = self.outputs.each_ref().map(|mut output| -> io::Result<_> {
             output.rewind()?;
             Ok(String::from_utf8_lossy(&file::read_up_to(output, MAX_OUTPUT_BYTES)?).into_owned())

@@ -11,7 +11,6 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
@@ -19,36 +18,8 @@ use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 use procfs::FromRead;
 use procfs::process::Stat;
 
-/// Defines C's `main`. Rust's own start-up parses /proc/self/maps, only to word its message for a
-/// stack overflow, and that is a tenth of an idle tick. `prepare_process` does the rest of its job.
-#[macro_export]
-macro_rules! entry_point {
-    () => {
-        // SAFETY: the program is `no_main`, so nothing else has this name.
-        #[unsafe(no_mangle)]
-        extern "C" fn main() -> ::std::ffi::c_int {
-            $crate::run() as ::std::ffi::c_int
-        }
-    };
-}
-
-// Without Rust's start-up, only glibc tells the standard library the arguments.
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-compile_error!("this program is for Linux with glibc");
-
 /// Undoes what a caller may have left us with.
 pub fn prepare_process() {
-    // Otherwise the log or the lock would take the place of a closed standard stream.
-    for stream in [
-        io::stdin().as_fd(),
-        io::stdout().as_fd(),
-        io::stderr().as_fd(),
-    ] {
-        if fcntl(stream, FcntlArg::F_GETFD).is_err() {
-            std::mem::forget(open("/dev/null", OFlag::O_RDWR, Mode::empty()));
-        }
-    }
-    set_disposition(libc::SIGPIPE, Disposition::Ignore);
     // wait-timeout crashes if SIGCHLD is ignored, and misses the child's exit if it is blocked.
     set_disposition(libc::SIGCHLD, Disposition::Default);
     let _ = SigSet::empty().thread_set_mask();
@@ -167,8 +138,11 @@ fn is_emulated() -> bool {
 }
 
 fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> ! {
-    // SAFETY: the owners of the closed descriptors are in the parent's stack frames. This function
-    // neither returns nor unwinds into those, so nothing uses them or closes them again.
+    // SAFETY: most owners of the closed descriptors are in the parent's stack frames, into which this
+    // function neither returns nor unwinds. The one static owner is wait-timeout's socket pair, which
+    // only its SIGCHLD handler and `wait_timeout` use. The handler is removed here, and no child calls
+    // `wait_timeout`: `Supervised` alone does, in the main process.
+    set_disposition(libc::SIGCHLD, Disposition::Default);
     unsafe { close_fds::close_open_fds(close_from, &[kept]) };
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(1);
     // SAFETY: `_exit` has no precondition. Unlike `exit`, it flushes none of the parent's buffers.

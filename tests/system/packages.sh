@@ -21,9 +21,10 @@ for arch in amd64 arm64; do
     dpkg-deb --extract target/dist/*_"$arch".deb "$work/$arch"
     binary=$work/$arch/usr/bin/$name
     [[ $(readelf --program-headers --dynamic "$binary" | grep -cE 'INTERP|NEEDED') == 0 ]]
+    [[ $(readelf --file-header "$binary") =~ Type:\ +DYN ]]
     [[ $(grep -c PCLUSTER_FAILPOINT "$binary") == 0 ]]
 done
-echo "ok - both binaries are static, and have no failpoints"
+echo "ok - both binaries are static and position-independent, and have no failpoints"
 
 share=$work/amd64/usr/share
 man --local-file "$share/man/man8/$name-fleet-wait.8.gz" | grep -c -- --ignore-silent >/dev/null
