@@ -19,8 +19,8 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub fn style(state: State) -> Style {
     match state {
         State::UpToDate => GOOD,
-        State::Applying | State::Pending | State::Paused => WAITING,
-        State::Failed => BAD,
+        State::Applying | State::Pending | State::Paused | State::Silent => WAITING,
+        State::Failed | State::Unknown | State::Unreadable => BAD,
     }
 }
 

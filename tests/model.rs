@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::action::rules::retry_safety::{Files, SavedFiles};
+use pcluster_check_update::action::rules::retry_safety::{Copies, SavedFiles};
 use pcluster_check_update::base::process::ProcessIdentity;
 use pcluster_check_update::base::time::Timestamp;
 use pcluster_check_update::base::version::{Checkpoint, Version};
@@ -149,7 +149,7 @@ impl World {
         let mut saved = SavedFiles::resume(self.saved.clone(), &self.facts, Some(&version(0)));
         let restore = saved.prepare(
             target,
-            Files::from([(PathBuf::new(), Some(self.mapping_file))]),
+            Copies::from([(PathBuf::new(), Some(self.mapping_file))]),
         );
         self.may_crash()?;
         self.saved = Some(saved);

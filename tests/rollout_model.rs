@@ -11,7 +11,7 @@ use pcluster_check_update::base::time::Timestamp;
 use pcluster_check_update::base::version::Trigger;
 use pcluster_check_update::fleet::rules::Fleet;
 use pcluster_check_update::fleet::rules::verdict::{Node, Publish};
-use pcluster_check_update::report::rules::{HeldBy, Report, State};
+use pcluster_check_update::report::rules::{HeldBy, State, Status};
 use pcluster_check_update::rollout::rules::gate::{Act, Batch, Canary, Gate, Limits, MAX_BYTES};
 use pcluster_check_update::rollout::rules::step::{Memory, Step, step};
 
@@ -51,7 +51,7 @@ struct Machine {
     busy_until: Option<u64>,
     attempts: u32,
     has_target: bool,
-    report: (Report, u64),
+    report: (Status, u64),
 }
 
 struct World {
@@ -101,7 +101,7 @@ impl World {
                 Healthy
             };
             let next_tick = random.u64(..if nature == Late { 900 } else { 80 });
-            let report = (Report::bare(name.clone(), State::UpToDate), 0);
+            let report = (Status::bare(name.clone(), State::UpToDate), 0);
             Machine {
                 name,
                 nature,
@@ -142,12 +142,12 @@ impl World {
             let is_paused = it.nature == Nature::Paused
                 || (it.nature == Nature::Restless && self.random.bool());
             let is_held = it.attempts == 0 && gate.is_some_and(|gate| !gate.lets_start(&it.name));
-            let mut report = Report {
+            let mut report = Status {
                 target_version: trigger.version.clone(),
                 trigger_modified_at: trigger.modified_at,
                 updated_at: Some(at(now)),
                 attempts: it.attempts,
-                ..Report::bare(it.name.clone(), State::Applying)
+                ..Status::bare(it.name.clone(), State::Applying)
             };
             it.next_tick = now + self.random.u64(60..80);
             if std::mem::take(&mut it.is_starting) && !is_held && !is_paused {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
-use super::rules::retry_safety::{Files, SavedFiles};
+use super::rules::retry_safety::{Copies, SavedFiles};
 use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ pub fn prepare(
         None
     });
     let mut saved = SavedFiles::resume(stored, facts, booted_with);
-    let mut current = Files::new();
+    let mut current = Copies::new();
     let mapping = runs_chef.then(|| settings.root.join(paths::STORAGE_MAPPING));
     // An admin may name a file on a mount that hangs, so only a worker touches these.
     for path in

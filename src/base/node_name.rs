@@ -20,11 +20,13 @@ pub struct NodeName(String);
 )]
 pub struct NotANodeName(String);
 
-impl NodeName {
-    pub fn unnamed() -> Self {
+impl Default for NodeName {
+    fn default() -> Self {
         Self("unnamed".to_owned())
     }
+}
 
+impl NodeName {
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::rules::Dna;
-use super::rules::launch_templates::{self, Files, Template};
+use super::rules::launch_templates::{self, Template, TemplateDna};
 use crate::base::version::Version;
 use crate::config::{Settings, paths};
 use crate::dna;
@@ -38,7 +38,7 @@ pub struct Sharing<'a> {
     has_shared_extra: bool,
 }
 
-enum Progress {
+enum TemplateState {
     Shared,
     Waiting(String),
     Failed(String),
@@ -78,23 +78,24 @@ impl<'a> Sharing<'a> {
             // The head node may yet list newer versions of the templates.
             let mut templates = dna::shared::templates(self.settings)?.map_err(Error::NotShared)?;
             states.retain(|name, _| templates.iter().any(|it| it.name == *name));
-            templates
-                .retain(|it| matches!(states.get(&it.name), None | Some(Progress::Waiting(_))));
+            templates.retain(|it| {
+                matches!(states.get(&it.name), None | Some(TemplateState::Waiting(_)))
+            });
             for (index, some) in templates.chunks(CALLS_AT_ONCE).enumerate() {
                 let calls: Vec<_> = some.iter().map(|it| self.ask(it, index == 0)).collect();
                 for (Template { name, .. }, call) in some.iter().zip(calls) {
                     let Some(progress) = call.map(|it| self.take(name, it)).transpose()? else {
-                        states.entry(name.clone()).or_insert(Progress::Waiting(
+                        states.entry(name.clone()).or_insert(TemplateState::Waiting(
                             "there was no time left to ask for it".to_owned(),
                         ));
                         continue;
                     };
                     match (&progress, states.get(name)) {
-                        (Progress::Shared, _) => tell(Event::Shared {
+                        (TemplateState::Shared, _) => tell(Event::Shared {
                             template: name,
                             file: dna::shared::template_path(self.settings, name),
                         }),
-                        (Progress::Waiting(cause), None) => tell(Event::Waiting {
+                        (TemplateState::Waiting(cause), None) => tell(Event::Waiting {
                             template: name,
                             cause,
                         }),
@@ -104,7 +105,11 @@ impl<'a> Sharing<'a> {
                 }
             }
             let left = self.deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() || !states.values().any(|it| matches!(it, Progress::Waiting(_))) {
+            if left.is_zero()
+                || !states
+                    .values()
+                    .any(|it| matches!(it, TemplateState::Waiting(_)))
+            {
                 break;
             }
             std::thread::sleep(pause.min(left));
@@ -112,9 +117,9 @@ impl<'a> Sharing<'a> {
             self.require(trigger::read(self.settings)?.version.as_ref() == Some(self.version))?;
         }
         let unshared = |(name, progress)| match progress {
-            Progress::Shared => None,
-            Progress::Waiting(cause) => Some((name, format!("at the timeout, {cause}"))),
-            Progress::Failed(cause) => Some((name, cause)),
+            TemplateState::Shared => None,
+            TemplateState::Waiting(cause) => Some((name, format!("at the timeout, {cause}"))),
+            TemplateState::Failed(cause) => Some((name, cause)),
         };
         Ok(states.into_iter().filter_map(unshared).collect())
     }
@@ -136,7 +141,7 @@ impl<'a> Sharing<'a> {
         })
     }
 
-    fn take(&mut self, name: &str, call: io::Result<Running>) -> Result<Progress> {
+    fn take(&mut self, name: &str, call: io::Result<Running>) -> Result<TemplateState> {
         Ok(
             match call
                 .and_then(Running::finish)
@@ -146,21 +151,21 @@ impl<'a> Sharing<'a> {
                     if error.kind() == io::ErrorKind::TimedOut
                         || launch_templates::may_pass(&error.to_string()) =>
                 {
-                    Progress::Waiting(error.to_string())
+                    TemplateState::Waiting(error.to_string())
                 }
-                Err(error) => Progress::Failed(error.to_string()),
-                Ok(Err(cause)) => Progress::Failed(cause),
+                Err(error) => TemplateState::Failed(error.to_string()),
+                Ok(Err(cause)) => TemplateState::Failed(cause),
                 Ok(Ok(files)) if files.version.as_ref() != Some(self.version) => {
                     let found = files.version.as_ref().map_or("no version", Version::as_str);
-                    Progress::Waiting(format!("it carries {found}, not {}", self.version))
+                    TemplateState::Waiting(format!("it carries {found}, not {}", self.version))
                 }
-                Ok(Ok(files)) => self.write(name, &files).map(|()| Progress::Shared)?,
+                Ok(Ok(files)) => self.write(name, &files).map(|()| TemplateState::Shared)?,
             },
         )
     }
 
     /// `extra.json` goes first, because the stock script takes it as soon as it sees the other file.
-    fn write(&mut self, name: &str, files: &Files) -> Result<()> {
+    fn write(&mut self, name: &str, files: &TemplateDna) -> Result<()> {
         let extra = (!self.has_shared_extra)
             .then(|| (dna::shared::extra_path(self.settings), &files.extra));
         for (path, text) in extra

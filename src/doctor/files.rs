@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::inspect::{self, Entry};
+use super::inspect::{self, Inode};
 use super::{Finding, Findings, Grade, failed, ok, warning};
 use crate::config::{Action, Settings, paths};
 use crate::dna::rules::Dna;
@@ -88,7 +88,7 @@ pub fn permissions(settings: &Settings, path: &Path) -> Finding {
 }
 
 /// Whoever can write the file, or replace it in a directory above, decides what root runs.
-fn judge_chain(settings: &Settings, path: &Path, chain: &[Entry]) -> Finding {
+fn judge_chain(settings: &Settings, path: &Path, chain: &[Inode]) -> Finding {
     // Under `--root`, that directory's owner stands for root.
     let admin = settings
         .root

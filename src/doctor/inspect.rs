@@ -10,7 +10,7 @@ use crate::sys::worker::{self, Limit};
 use crate::sys::{file, mount_table};
 
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct Inode {
     pub path: PathBuf,
     pub uid: u32,
     pub mode: u32,
@@ -26,7 +26,7 @@ pub struct Mount {
 }
 
 /// `path` first, if it exists, then every directory below `top` through which it is reached.
-pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Entry>> {
+pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Inode>> {
     worker::run(limit, || {
         let resolved = file::if_present(path.canonicalize())?;
         let both = path
@@ -34,7 +34,7 @@ pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Entry>> {
             .chain(resolved.iter().flat_map(|it| it.ancestors().skip(1)));
         let mut entries = Vec::new();
         for path in both.filter(|path| !top.starts_with(path)) {
-            entries.extend(file::if_present(path.metadata())?.map(|metadata| Entry {
+            entries.extend(file::if_present(path.metadata())?.map(|metadata| Inode {
                 path: path.to_owned(),
                 uid: metadata.uid(),
                 mode: metadata.mode(),

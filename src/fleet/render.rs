@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::rules::verdict::{Absence, Standing, Verdict};
+use super::rules::verdict::Absence;
 use super::rules::{Fleet, Group};
 use super::screen;
 use super::survey::Survey;
@@ -18,7 +18,7 @@ use crate::cli::FleetView;
 use crate::error::Result;
 use crate::history;
 use crate::output;
-use crate::report::rules::State;
+use crate::report::rules::{State, Status};
 use crate::rollout::gate_file::{self, Found};
 use crate::rollout::rules::gate::{Act, Gate};
 
@@ -29,7 +29,7 @@ struct Json<'a> {
     converged: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     skipped: bool,
-    nodes: Vec<&'a Verdict>,
+    nodes: Vec<&'a Status>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
     rollout: Option<Rollout<'a>>,
 }
@@ -42,8 +42,7 @@ struct Rollout<'a> {
 }
 
 pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
-    let is_shown =
-        |state: Standing| view.state.is_empty() || view.state.contains(&state.to_string());
+    let is_shown = |state: State| view.state.is_empty() || view.state.contains(&state.to_string());
     let nodes = fleet
         .listed()
         .map(|it| &it.verdict)
@@ -141,7 +140,7 @@ fn rows(groups: &[Group]) -> Vec<String> {
     ): (usize, &Group)| {
         let (count, style, hosts) = (
             nodes.len(),
-            style(*state),
+            output::style(*state),
             screen::hosts(nodes.iter().copied()),
         );
         (
@@ -166,9 +165,9 @@ fn rows(groups: &[Group]) -> Vec<String> {
             counted(hidden.iter().sum(), "node")
         )
     });
-    let is_cut = shown.iter().any(|(place, text)| {
-        screen::has_cut_list(text) && groups[*place].state != Standing::Reported(State::UpToDate)
-    });
+    let is_cut = shown
+        .iter()
+        .any(|(place, text)| screen::has_cut_list(text) && groups[*place].state != State::UpToDate);
     let more = more.or_else(|| {
         is_cut.then(|| {
             "--state STATE --hostlist prints a whole list, and --json everything.".to_owned()
@@ -193,11 +192,7 @@ fn notes(
                 .to_owned(),
         );
     }
-    if survey.ignore_silent
-        && fleet
-            .expected()
-            .any(|it| it.verdict.state == Standing::Silent)
-    {
+    if survey.ignore_silent && fleet.expected().any(|it| it.verdict.state == State::Silent) {
         notes.push("Silent nodes still count, until three minutes after the publish and after their last report.".to_owned());
     }
     if !left_out.is_empty() {
@@ -239,9 +234,7 @@ pub fn summary(fleet: &Fleet) -> String {
             .iter()
             .max_by_key(|group| (!group.cause.is_empty(), group.nodes.len()))?;
         Some(match largest.state {
-            state @ Standing::Reported(State::Failed | State::Applying)
-                if !largest.cause.is_empty() =>
-            {
+            state @ (State::Failed | State::Applying) if !largest.cause.is_empty() => {
                 format!("{total} {state} ({})", screen::cause(&largest.cause))
             }
             state => format!("{total} {state}"),
@@ -262,13 +255,5 @@ fn subject(fleet: &Fleet) -> String {
     match &fleet.publish.trigger.version {
         Some(version) => format!("Version {}", screen::cause(version.as_str())),
         None => "Nothing is published".to_owned(),
-    }
-}
-
-fn style(state: Standing) -> anstyle::Style {
-    match state {
-        Standing::Reported(state) => output::style(state),
-        Standing::Silent => output::WAITING,
-        Standing::Unreadable => output::BAD,
     }
 }

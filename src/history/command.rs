@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::gathering;
-use super::rules::Entry;
+use super::rules::Incident;
 use crate::base::format::Format;
 use crate::base::text::counted;
 use crate::base::time::spoken;
@@ -19,7 +19,7 @@ use crate::output;
 #[derive(Serialize)]
 struct Json<'a> {
     format: Format,
-    failures: &'a [Entry],
+    failures: &'a [Incident],
 }
 
 pub fn run(settings: &Settings, since: Duration, json: bool) -> Result<Exit> {
@@ -44,7 +44,7 @@ pub fn run(settings: &Settings, since: Duration, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn table(failures: &[Entry]) -> String {
+fn table(failures: &[Incident]) -> String {
     // Each with its rank within its version, so that one version's many causes hide no other version.
     let mut groups = Vec::new();
     for entries in failures.chunk_by(|a, b| a.version == b.version) {
@@ -95,7 +95,7 @@ fn table(failures: &[Entry]) -> String {
         .collect()
 }
 
-fn heading(entries: &[Entry]) -> String {
+fn heading(entries: &[Incident]) -> String {
     let version = entries.first().map_or("", |it| it.version.as_str());
     let nodes = entries.chunk_by(|a, b| a.node == b.node).count();
     format!(
@@ -105,7 +105,7 @@ fn heading(entries: &[Entry]) -> String {
     )
 }
 
-fn row(group: &Alike<&Entry>) -> String {
+fn row(group: &Alike<&Incident>) -> String {
     let mut nodes: Vec<_> = group.members.iter().map(|it| &it.node).collect();
     nodes.dedup();
     let first = group

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::rules::Entry;
+use super::rules::Incident;
 use crate::base::node_name::NodeName;
 use crate::config::Settings;
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::sys;
 
 pub struct Failures {
     /// The version that began to fail last comes first, and its nodes are in natural order.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Incident>,
     pub unreadable: Vec<NodeName>,
 }
 
@@ -30,7 +30,7 @@ pub fn gather(settings: &Settings, since: Duration) -> Result<Failures> {
     entries.extend(
         reports
             .values()
-            .filter_map(|it| Entry::of_report(it.content.as_ref().ok()?)),
+            .filter_map(|it| Incident::of_report(it.content.as_ref().ok()?)),
     );
     drop(reports);
     for (node, stored) in histories {
@@ -48,7 +48,7 @@ pub fn gather(settings: &Settings, since: Duration) -> Result<Failures> {
             .or_insert(entry.first_failed_at);
         *latest = entry.first_failed_at.max(*latest);
     }
-    let rank = |entry: &Entry| {
+    let rank = |entry: &Incident| {
         Reverse(
             began
                 .get_key_value(&entry.version)

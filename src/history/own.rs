@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Entry, History};
+use super::rules::{History, Incident};
 use crate::config::Settings;
 use crate::node::records::RecordFile;
 use crate::sys::{self, atomic};
@@ -24,7 +24,7 @@ pub fn load(settings: &Settings) -> Failures {
 }
 
 /// The result has `entry` even if the disk is too full to store it.
-pub fn add(settings: &Settings, entry: Entry) -> Failures {
+pub fn add(settings: &Settings, entry: Incident) -> Failures {
     let mut failures = load(settings);
     failures.history.add(entry, sys::now());
     failures.is_unshared = true;

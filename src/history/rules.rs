@@ -8,7 +8,7 @@ use crate::base::format::Format;
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
-use crate::report::rules::{FailureKind, Report, State};
+use crate::report::rules::{FailureKind, State, Status};
 use crate::tick::rules::record::{Attempt, Failure};
 
 pub const KEPT_FOR: Duration = Duration::from_hours(30 * 24);
@@ -21,12 +21,12 @@ const MAX_ENTRIES: usize = 30;
 pub struct History {
     pub format: Format,
     /// The oldest first.
-    pub failures: Vec<Entry>,
+    pub failures: Vec<Incident>,
 }
 
 /// One run of failed attempts at one version.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct Incident {
     pub node: NodeName,
     pub version: Version,
     pub attempts: u32,
@@ -40,7 +40,7 @@ pub struct Entry {
     pub started_at: Option<Timestamp>,
 }
 
-impl Entry {
+impl Incident {
     pub fn of_attempt(node: NodeName, attempt: &Attempt, failure: &Failure) -> Self {
         Self {
             node,
@@ -55,7 +55,7 @@ impl Entry {
         }
     }
 
-    pub fn of_report(report: &Report) -> Option<Self> {
+    pub fn of_report(report: &Status) -> Option<Self> {
         let at = report
             .updated_at
             .filter(|_| report.state == State::Failed)?;
@@ -80,7 +80,7 @@ impl Entry {
 
 impl History {
     /// Adding the same entry again changes nothing.
-    pub fn add(&mut self, entry: Entry, now: Timestamp) {
+    pub fn add(&mut self, entry: Incident, now: Timestamp) {
         match self
             .failures
             .iter_mut()
@@ -119,8 +119,8 @@ mod tests {
     }
 
     fn add(history: &mut History, version: &str, started: u64, failed: u64, reason: &str) {
-        let entry = Entry {
-            node: NodeName::unnamed(),
+        let entry = Incident {
+            node: NodeName::default(),
             version: version.parse().unwrap(),
             attempts: 1,
             first_failed_at: day(failed),

@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::fleet::rules::reading;
 use crate::history;
-use crate::shared::folder::{self, Files, NodeFile};
+use crate::shared::folder::{self, NodeFile, NodeFiles};
 use crate::sys::{self, atomic, file, worker};
 
 const SWEEP_EVERY: Duration = Duration::from_hours(24);
@@ -66,9 +66,9 @@ pub fn sweep_in_worker(settings: &Settings, node: &NodeName) -> io::Result<()> {
     Ok(())
 }
 
-pub fn read(settings: &Settings) -> Result<Files<History>> {
+pub fn read(settings: &Settings) -> Result<NodeFiles<History>> {
     let directory = directory(settings);
-    folder::read(settings, &directory, |_| true, Files::new())
+    folder::read(settings, &directory, |_| true, NodeFiles::new())
         .map_err(Error::shared("read the failures in", &directory))
 }
 

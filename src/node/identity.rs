@@ -4,7 +4,7 @@ use crate::base::node_name::NodeName;
 use crate::base::text::{shorten, without_bom};
 use crate::base::time::Timestamp;
 use crate::config::{Settings, paths};
-use crate::report::rules::view::View;
+use crate::report::rules::Status;
 use crate::sys::{file, process};
 
 /// The first usable one of the setting, the Slurm name and the short host name.
@@ -31,7 +31,7 @@ pub fn name(settings: &Settings) -> NodeName {
         .clone()
         .or_else(slurm_name)
         .or_else(host_name))
-    .unwrap_or_else(NodeName::unnamed)
+    .unwrap_or_default()
 }
 
 /// Who is running this command. A static binary cannot ask the system's user database.
@@ -48,7 +48,7 @@ pub fn user() -> String {
 }
 
 /// Adds who is speaking. This much is cheap enough for an idle tick.
-pub fn signed(mut view: View) -> View {
+pub fn signed(mut view: Status) -> Status {
     view.program_version = Some(env!("CARGO_PKG_VERSION").to_owned());
     view.boot_id = process::current_boot().ok();
     view

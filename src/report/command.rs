@@ -4,14 +4,13 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::rules::State;
-use super::rules::view::{OwnState, View};
+use super::rules::{State, Status};
 use crate::base::text::escape;
 use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
 use crate::error::{Exit, Result};
 use crate::history;
-use crate::history::rules::{Entry, RECENT};
+use crate::history::rules::{Incident, RECENT};
 use crate::node::identity;
 use crate::output;
 use crate::sys;
@@ -21,9 +20,9 @@ use crate::tick::rules::record::Failure;
 #[derive(Serialize)]
 struct Json<'a> {
     #[serde(flatten)]
-    status: &'a View,
+    status: &'a Status,
     last_output: &'a [String],
-    recent_failures: &'a [Entry],
+    recent_failures: &'a [Incident],
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
@@ -56,17 +55,19 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
         output::lines(&render(&status, failure, &recent, now))?;
     }
     Ok(match status.state {
-        OwnState::Known(State::UpToDate | State::Paused) => Exit::Success,
-        OwnState::Unknown => Exit::SharedStorage,
+        State::UpToDate | State::Paused => Exit::Success,
+        State::Unknown => Exit::SharedStorage,
         _ => Exit::Failed,
     })
 }
 
-fn render(status: &View, failure: Option<&Failure>, recent: &[Entry], now: Timestamp) -> String {
-    let style = match status.state {
-        OwnState::Known(state) => output::style(state),
-        OwnState::Unknown => output::BAD,
-    };
+fn render(
+    status: &Status,
+    failure: Option<&Failure>,
+    recent: &[Incident],
+    now: Timestamp,
+) -> String {
+    let style = output::style(status.state);
     let node_type = status
         .node_type
         .as_ref()
@@ -81,7 +82,7 @@ fn render(status: &View, failure: Option<&Failure>, recent: &[Entry], now: Times
             let _ = writeln!(text, "  {label:<12} {}", escape(&value));
         }
     };
-    let no_target = if status.state == OwnState::Unknown {
+    let no_target = if status.state == State::Unknown {
         "unknown"
     } else {
         "nothing is published"
@@ -96,8 +97,7 @@ fn render(status: &View, failure: Option<&Failure>, recent: &[Entry], now: Times
     };
     // Other reasons have rows of their own.
     let is_problem = |reason: &String| {
-        status.state != OwnState::Known(State::Paused)
-            && failure.is_none_or(|it| it.reason != *reason)
+        status.state != State::Paused && failure.is_none_or(|it| it.reason != *reason)
     };
 
     row(

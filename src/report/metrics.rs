@@ -3,30 +3,29 @@
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use super::rules::State;
-use super::rules::view::{OwnState, View};
+use super::rules::{State, Status};
 use crate::base::text::escape;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
 use crate::error::{Error, Result};
 use crate::sys::atomic;
 
-const STATES: [OwnState; 6] = [
-    OwnState::Known(State::UpToDate),
-    OwnState::Known(State::Pending),
-    OwnState::Known(State::Applying),
-    OwnState::Known(State::Failed),
-    OwnState::Known(State::Paused),
-    OwnState::Unknown,
+const STATES: [State; 6] = [
+    State::UpToDate,
+    State::Pending,
+    State::Applying,
+    State::Failed,
+    State::Paused,
+    State::Unknown,
 ];
 
-pub fn write(path: &Path, status: &View) -> Result<()> {
+pub fn write(path: &Path, status: &Status) -> Result<()> {
     atomic::create_parents(path)
         .and_then(|()| atomic::VOLATILE.replace(path, render(status).as_bytes()))
         .map_err(Error::local("write the metrics", path))
 }
 
-fn render(status: &View) -> String {
+fn render(status: &Status) -> String {
     let mut text = String::new();
     let mut gauge = |name: &str, help: &str, samples: Vec<String>| {
         if !samples.is_empty() {
@@ -44,7 +43,7 @@ fn render(status: &View) -> String {
         ("target_version", version(&status.target_version)),
         ("applied_version", version(&status.applied_version)),
     ];
-    let state = |state: OwnState| {
+    let state = |state: State| {
         sample(
             &[("state", state.to_string())],
             u8::from(state == status.state),

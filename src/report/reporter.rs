@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::{FailureKind, Report};
+use super::rules::{FailureKind, Status};
 use crate::base::format::Format;
 use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
 use crate::history;
-use crate::history::rules::{Entry, History};
+use crate::history::rules::{History, Incident};
 use crate::node::log::Log;
 use crate::node::records::RecordFile;
 use crate::report;
@@ -25,7 +25,7 @@ use crate::sys::worker::Worker;
 struct LastReport {
     format: Format,
     directory: PathBuf,
-    report: Report,
+    report: Status,
     /// For a tick whose config is too broken to say where these are.
     trigger_file: Option<PathBuf>,
     metrics_file: Option<PathBuf>,
@@ -35,7 +35,7 @@ fn last_report(settings: &Settings) -> RecordFile<LastReport> {
     RecordFile::new(settings, "last-report.json", atomic::PUBLIC)
 }
 
-pub fn is_news(settings: &Settings, status: &Report) -> bool {
+pub fn is_news(settings: &Settings, status: &Status) -> bool {
     let reported = |last: LastReport| {
         last.directory == report::shared::directory(settings)
             && last.metrics_file == settings.metrics_file
@@ -49,7 +49,7 @@ pub fn is_news(settings: &Settings, status: &Report) -> bool {
             .is_some_and(reported)
 }
 
-pub fn last(settings: &Settings) -> Option<Report> {
+pub fn last(settings: &Settings) -> Option<Status> {
     Some(last_report(settings).load().ok()??.report)
 }
 
@@ -69,20 +69,20 @@ pub fn recall_destinations(settings: &mut Settings) {
 
 /// A report on its way. A failure is only a warning, and the next tick tries again.
 pub struct Reporting {
-    report: Report,
+    report: Status,
     /// The node's failures, if shared storage lacks some. They follow the report.
     history: Option<History>,
     writer: Result<Worker>,
 }
 
 impl Reporting {
-    pub fn start(settings: &Settings, report: Report) -> Self {
+    pub fn start(settings: &Settings, report: Status) -> Self {
         // A failed attempt is noted as it closes. These faults have no attempt.
         let is_fault = matches!(
             report.failure_kind,
             Some(FailureKind::Local | FailureKind::Config)
         );
-        let fault = Entry::of_report(&report).filter(|_| is_fault);
+        let fault = Incident::of_report(&report).filter(|_| is_fault);
         let failures = fault.map_or_else(
             || history::own::load(settings),
             |it| history::own::add(settings, it),
@@ -139,7 +139,7 @@ impl Reporting {
 /// The action need not wait for it. It answers for the report, and then for the history and the sweep.
 fn start_writer(
     settings: &Settings,
-    report: &Report,
+    report: &Status,
     history: Option<&History>,
 ) -> io::Result<Worker> {
     Worker::start(
@@ -181,7 +181,7 @@ fn finish_history(settings: &Settings, mut writer: Worker, history: History, log
     }
 }
 
-fn forget_last_report(settings: &Settings, status: &Report) -> Result<()> {
+fn forget_last_report(settings: &Settings, status: &Status) -> Result<()> {
     let record = last_report(settings);
     record
         .remove()
@@ -196,7 +196,7 @@ fn forget_last_report(settings: &Settings, status: &Report) -> Result<()> {
         })
 }
 
-fn unwritable(settings: &Settings, status: &Report) -> impl FnOnce(std::io::Error) -> Error {
+fn unwritable(settings: &Settings, status: &Status) -> impl FnOnce(std::io::Error) -> Error {
     let path = folder::path(&report::shared::directory(settings), &status.node);
     move |error| Error::shared("write the report", &path)(error)
 }

@@ -4,18 +4,18 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
-use super::rules::Report;
+use super::rules::Status;
 use crate::base::node_name::NodeName;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::fleet::rules::reading;
-use crate::shared::folder::{self, Files, NodeFile, Stamp, path};
+use crate::shared::folder::{self, NodeFile, NodeFiles, Stamp, path};
 use crate::sys::file;
 use crate::sys::worker::{Sender, Worker};
 
-pub type Reports = Files<Report>;
+pub type Reports = NodeFiles<Status>;
 
-impl NodeFile for Report {
+impl NodeFile for Status {
     const MAX_BYTES: u64 = 64 << 10;
 
     fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String> {
@@ -27,7 +27,7 @@ pub fn directory(settings: &Settings) -> PathBuf {
     settings.shared("update_status")
 }
 
-pub fn write_in_worker(settings: &Settings, report: &Report) -> io::Result<()> {
+pub fn write_in_worker(settings: &Settings, report: &Status) -> io::Result<()> {
     folder::write_in_worker(&directory(settings), &report.node, report)?;
     // If the mount has just gone, the report lies in the bare mount point, where nobody reads it.
     match report.trigger_modified_at {

@@ -62,10 +62,10 @@ pub struct Stored<T> {
     pub content: Result<T, String>,
 }
 
-pub type Files<T> = HashMap<NodeName, Stored<T>>;
+pub type NodeFiles<T> = HashMap<NodeName, Stored<T>>;
 
 #[derive(Serialize, Deserialize)]
-enum Progress<T> {
+enum Message<T> {
     Working,
     Unchanged(NodeName),
     Read(NodeName, Stored<T>),
@@ -84,12 +84,10 @@ pub fn read<T: NodeFile>(
     settings: &Settings,
     directory: &Path,
     wanted: impl Fn(&NodeName) -> bool,
-    mut known: Files<T>,
-) -> io::Result<Files<T>> {
+    mut known: NodeFiles<T>,
+) -> io::Result<NodeFiles<T>> {
     let job = |sender: &mut Sender| {
-        let listed = list(directory, wanted, || {
-            sender.send(Ok(Progress::<T>::Working))
-        });
+        let listed = list(directory, wanted, || sender.send(Ok(Message::<T>::Working)));
         let done = listed.and_then(|files| {
             read_all(
                 directory,
@@ -99,16 +97,16 @@ pub fn read<T: NodeFile>(
                 sender,
             )
         });
-        sender.send(done.map(|()| Progress::<T>::Done));
+        sender.send(done.map(|()| Message::<T>::Done));
     };
     let mut worker = Worker::start(settings.limit(directory), job)?;
-    let mut files = Files::with_capacity(known.len());
+    let mut files = NodeFiles::with_capacity(known.len());
     loop {
         match worker.receive()? {
-            Progress::Working => {}
-            Progress::Unchanged(node) => files.extend(known.remove_entry(&node)),
-            Progress::Read(node, stored) => files.extend([(node, stored)]),
-            Progress::Done => break,
+            Message::Working => {}
+            Message::Unchanged(node) => files.extend(known.remove_entry(&node)),
+            Message::Read(node, stored) => files.extend([(node, stored)]),
+            Message::Done => break,
         }
     }
     worker.finish();
@@ -158,7 +156,7 @@ fn read_all<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
     files: Vec<(NodeName, FileType)>,
-    known: &Files<T>,
+    known: &NodeFiles<T>,
     sender: &mut Sender,
 ) -> io::Result<()> {
     let readers = READERS.min(files.len());
@@ -182,15 +180,15 @@ fn read_one<T: NodeFile>(
     trusted: &[u32],
     node: NodeName,
     kind: FileType,
-    known: &Files<T>,
-) -> Progress<T> {
+    known: &NodeFiles<T>,
+) -> Message<T> {
     let path = path(directory, &node);
     if known
         .get(&node)
         .and_then(|stored| stored.stamp)
         .is_some_and(|stamp| stamp.matches(&path))
     {
-        return Progress::Unchanged(node);
+        return Message::Unchanged(node);
     }
     // Opening a device can have effects of its own.
     let content = if kind.is_file() {
@@ -209,11 +207,11 @@ fn read_one<T: NodeFile>(
             };
             (Some(Stamp::of(&metadata)), parsed)
         }
-        Ok(None) => return Progress::Working,
+        Ok(None) => return Message::Working,
         Err(error) => (None, Err(error.to_string())),
     };
     let content = content.map_err(|cause| shorten(&cause, 200));
-    Progress::Read(node, Stored { stamp, content })
+    Message::Read(node, Stored { stamp, content })
 }
 
 impl Stamp {

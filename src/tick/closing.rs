@@ -10,7 +10,7 @@ use crate::config::{Settings, paths};
 use crate::dna;
 use crate::error::Result;
 use crate::history;
-use crate::history::rules::Entry;
+use crate::history::rules::Incident;
 use crate::mounts::rules::ledger::Ledger;
 use crate::mounts::upkeep;
 use crate::node::log::Log;
@@ -91,7 +91,7 @@ impl Outcome {
         if let Some(failure) = failure.as_ref().or(skipped.as_ref()) {
             history::own::add(
                 settings,
-                Entry::of_attempt(identity::name(settings), attempt, failure),
+                Incident::of_attempt(identity::name(settings), attempt, failure),
             );
         }
         if self.evidence.work_is_done() {

@@ -7,12 +7,12 @@ use crate::dna;
 use crate::error::Result;
 use crate::mounts::upkeep;
 use crate::node::{checkpoint, identity, records};
-use crate::report::rules::view::View;
+use crate::report::rules::Status;
 use crate::shared::trigger;
 use crate::sys;
 
 pub struct Look {
-    pub view: View,
+    pub view: Status,
     pub facts: Facts,
     /// The records that cannot be read.
     pub damage: Vec<String>,
@@ -28,7 +28,7 @@ pub fn look(settings: &Settings) -> Result<Look> {
         // An unreadable gate shows as a hold.
         let _ = holds::ask_gate(settings, &mut facts, trigger);
     }
-    let mut view = View::of(
+    let mut view = Status::of(
         identity::name(settings),
         trigger.as_ref().ok(),
         &facts,

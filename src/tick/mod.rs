@@ -21,8 +21,8 @@ use crate::node::log::Log;
 use crate::node::{checkpoint, identity, records};
 use crate::report::metrics;
 use crate::report::reporter::{self, Reporting};
-use crate::report::rules::FailureKind;
-use crate::report::rules::view::{TRIGGER_IS_GONE, View};
+use crate::report::rules::view::TRIGGER_IS_GONE;
+use crate::report::rules::{FailureKind, State, Status};
 use crate::shared::trigger;
 use crate::sys;
 
@@ -257,9 +257,9 @@ impl<'a> Tick<'a> {
         }
     }
 
-    fn view(&self, supervising: bool) -> View {
+    fn view(&self, supervising: bool) -> Status {
         let name = identity::name(self.settings);
-        identity::signed(View::of(
+        identity::signed(Status::of(
             name,
             self.trigger.as_ref(),
             &self.facts,
@@ -269,18 +269,16 @@ impl<'a> Tick<'a> {
     }
 
     /// Writes the metrics, and starts a report if one is due.
-    fn start_telling(&mut self, view: View) -> Result<Option<Reporting>> {
+    fn start_telling(&mut self, view: Status) -> Result<Option<Reporting>> {
         if let Some(path) = &self.settings.metrics_file
             && let Err(error) = metrics::write(path, &view)
         {
             self.log.warning(error);
         }
-        let Some(mut report) = view
-            .into_report()
-            .filter(|it| reporter::is_news(self.settings, it))
-        else {
+        if view.state == State::Unknown || !reporter::is_news(self.settings, &view) {
             return Ok(None);
-        };
+        }
+        let mut report = view;
         report.node_type = dna::own::read_unless_head_node(self.settings)?.node_type();
         report.booted_at = identity::booted_at();
         self.log.flush();

@@ -13,7 +13,7 @@ use crate::base::version::Version;
 use crate::tick::rules::decision::Facts;
 
 /// Each file's content, or `None` where it is absent.
-pub type Files<C> = BTreeMap<PathBuf, Option<C>>;
+pub type Copies<C> = BTreeMap<PathBuf, Option<C>>;
 
 /// One document, so that the copies and the version that they belong to change together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,9 +24,9 @@ pub struct SavedFiles<C> {
     base_version: Option<Version>,
     last_tried: Option<Version>,
     /// From before the first attempt since the last success.
-    base: Files<C>,
+    base: Copies<C>,
     /// The latest that an attempt at another version left different from `base`.
-    dirty: Files<C>,
+    dirty: Copies<C>,
 }
 
 impl<C: Clone + PartialEq> SavedFiles<C> {
@@ -36,8 +36,8 @@ impl<C: Clone + PartialEq> SavedFiles<C> {
             format: Format,
             base_version: version,
             last_tried: None,
-            base: Files::new(),
-            dirty: Files::new(),
+            base: Copies::new(),
+            dirty: Copies::new(),
         }
     }
 
@@ -63,12 +63,12 @@ impl<C: Clone + PartialEq> SavedFiles<C> {
 
     /// Takes note of the `current` files, and returns those to restore before trying `target`.
     /// The caller must store `self` before it restores them.
-    pub fn prepare(&mut self, target: &Version, current: Files<C>) -> Files<C> {
+    pub fn prepare(&mut self, target: &Version, current: Copies<C>) -> Copies<C> {
         let left_by_another_version = self.last_tried != self.base_version;
         let rollback = self.base_version.as_ref() == Some(target);
         self.last_tried = Some(target.clone());
 
-        let mut restore = Files::new();
+        let mut restore = Copies::new();
         for (path, content) in current {
             let base = (self.base.entry(path.clone())).or_insert_with(|| content.clone());
             if left_by_another_version && content != *base {
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     fn restored(saved: &mut SavedFiles<char>, target: &str, current: char) -> Option<char> {
-        let current = Files::from([(PathBuf::from("mapping"), Some(current))]);
+        let current = Copies::from([(PathBuf::from("mapping"), Some(current))]);
         let restore = saved.prepare(&target.parse().unwrap(), current);
         restore.into_values().next().flatten()
     }

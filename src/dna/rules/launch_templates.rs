@@ -19,7 +19,7 @@ pub struct Template {
 }
 
 /// The two files, as the user data has them.
-pub struct Files {
+pub struct TemplateDna {
     pub dna: String,
     pub extra: String,
     pub version: Option<Version>,
@@ -93,7 +93,7 @@ fn template(place: &str, content: &Value) -> Template {
 }
 
 /// From EC2's answer for one template.
-pub fn files(answer: &str) -> Result<Files, String> {
+pub fn files(answer: &str) -> Result<TemplateDna, String> {
     let answer: Value = parse_object(answer.as_bytes())
         .map_err(|error| format!("the answer of aws is unusable: {error}"))?;
     let encoded = answer["LaunchTemplateVersions"][0]["LaunchTemplateData"]["UserData"]
@@ -117,7 +117,7 @@ pub fn files(answer: &str) -> Result<Files, String> {
         Ok::<_, String>((text.to_owned(), Dna(object)))
     };
     let ((dna, parsed), (extra, _)) = (file("dna.json")?, file("extra.json")?);
-    Ok(Files {
+    Ok(TemplateDna {
         dna,
         extra,
         version: parsed.config_version(),

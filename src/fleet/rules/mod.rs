@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::verdict::{Absence, Node, Publish, SILENCE_GRACE, Standing};
+use self::verdict::{Absence, Node, Publish, SILENCE_GRACE};
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Trigger;
@@ -44,7 +44,7 @@ pub struct Fleet {
 
 /// Nodes that share a state and a fault.
 pub struct Group<'a> {
-    pub state: Standing,
+    pub state: State,
     pub cause: String,
     pub nodes: Vec<&'a NodeName>,
 }
@@ -95,7 +95,7 @@ impl Fleet {
 
     /// By state, and then by cause.
     pub fn groups(&self) -> Vec<Group<'_>> {
-        let mut by_state: BTreeMap<Standing, Vec<_>> = BTreeMap::new();
+        let mut by_state: BTreeMap<State, Vec<_>> = BTreeMap::new();
         for node in self.listed() {
             by_state
                 .entry(node.verdict.state)

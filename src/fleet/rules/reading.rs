@@ -8,10 +8,10 @@ use crate::base::format::parse_object;
 use crate::base::node_name::NodeName;
 use crate::base::text::shorten;
 use crate::history::rules::History;
-use crate::report::rules::{MAX_REASON_BYTES, Report};
+use crate::report::rules::{MAX_REASON_BYTES, Status};
 
-pub fn report(node: &NodeName, bytes: &[u8]) -> Result<Report, String> {
-    let mut report: Report = parse(bytes)?;
+pub fn report(node: &NodeName, bytes: &[u8]) -> Result<Status, String> {
+    let mut report: Status = parse(bytes)?;
     if report.node != *node {
         return Err(format!("it is the report of {}", report.node));
     }

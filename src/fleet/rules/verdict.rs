@@ -10,59 +10,12 @@ use serde::Serialize;
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Trigger;
-use crate::report::rules::{HeldBy, Report, State, Status};
+use crate::report::rules::{HeldBy, State, Status};
 use crate::slurm::rules::running::SAFETY_TICK_EVERY;
 use crate::tick::rules::hold::Hold;
 
 /// A live node reports within two ticks and one slow read.
 pub const SILENCE_GRACE: Duration = Duration::from_mins(3);
-
-/// A node's state as the head node judges it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Standing {
-    Silent,
-    Unreadable,
-    #[serde(untagged)]
-    Reported(State),
-}
-
-pub type Verdict = Status<Standing>;
-
-impl Standing {
-    /// In the order of the table.
-    pub const ALL: [Self; 7] = [
-        Self::Reported(State::UpToDate),
-        Self::Reported(State::Applying),
-        Self::Reported(State::Pending),
-        Self::Reported(State::Paused),
-        Self::Reported(State::Failed),
-        Self::Silent,
-        Self::Unreadable,
-    ];
-
-    fn rank(self) -> Option<usize> {
-        Self::ALL.iter().position(|it| *it == self)
-    }
-}
-
-impl Ord for Standing {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.rank().cmp(&other.rank())
-    }
-}
-
-impl PartialOrd for Standing {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl std::fmt::Display for Standing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 pub struct Publish {
     pub trigger: Trigger,
@@ -71,7 +24,7 @@ pub struct Publish {
 }
 
 /// A node's report, or why that cannot be read, and how long ago it was written.
-pub type Reading<'a> = (Result<&'a Report, &'a String>, Duration);
+pub type Reading<'a> = (Result<&'a Status, &'a String>, Duration);
 
 /// Why a node is not expected to have the version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -92,7 +45,7 @@ impl std::fmt::Display for Absence {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub verdict: Verdict,
+    pub verdict: Status,
     /// The state in its report, if that answers this publish, even if the node has fallen silent since.
     pub answer: Option<State>,
     /// It has had three minutes in which to speak.
@@ -111,17 +64,17 @@ impl Node {
         let has_had_time =
             uptime.is_none_or(|it| it >= SILENCE_GRACE) && publish.age >= SILENCE_GRACE;
         let without_report = |state, reason: &str| Self {
-            verdict: Verdict {
+            verdict: Status {
                 reason: Some(reason.to_owned()),
-                ..Verdict::bare(name.clone(), state)
+                ..Status::bare(name.clone(), state)
             },
             answer: None,
             is_long_silent: has_had_time,
             absence: None,
         };
         let (report, age) = match reading {
-            None => return without_report(Standing::Silent, "no report"),
-            Some((Err(cause), _)) => return without_report(Standing::Unreadable, cause),
+            None => return without_report(State::Silent, "no report"),
+            Some((Err(cause), _)) => return without_report(State::Unreadable, cause),
             Some((Ok(report), age)) => (report, age),
         };
         let is_current = answers(report, &publish.trigger);
@@ -153,14 +106,14 @@ impl Node {
         } else {
             None
         };
-        let mut verdict = report.clone().with_state(Standing::Reported(report.state));
+        let mut verdict = report.clone();
         if let Some((reason, _)) = silence {
-            (verdict.state, verdict.has_target) = (Standing::Silent, false);
+            (verdict.state, verdict.has_target) = (State::Silent, false);
             (verdict.reason, verdict.cause, verdict.activity) =
                 (Some(reason.to_owned()), None, None);
         } else if is_in_job {
             (verdict.state, verdict.has_target, verdict.held_by) =
-                (Standing::Reported(State::Pending), false, Some(HeldBy::Job));
+                (State::Pending, false, Some(HeldBy::Job));
             (verdict.reason, verdict.cause, verdict.failure_kind) =
                 (Some(Hold::Job.to_string()), None, None);
         }
@@ -173,7 +126,7 @@ impl Node {
     }
 
     pub fn is(&self, state: State) -> bool {
-        self.verdict.state == Standing::Reported(state)
+        self.verdict.state == state
     }
 
     /// A node that was paused after it had applied the version is not behind.
@@ -188,16 +141,16 @@ impl Node {
     }
 
     pub fn is_gone(&self) -> bool {
-        self.verdict.state == Standing::Silent && self.is_long_silent
+        self.verdict.state == State::Silent && self.is_long_silent
     }
 }
 
 /// Both must match, because a rollback publishes a version for the second time.
-pub fn answers(report: &Report, trigger: &Trigger) -> bool {
+pub fn answers(report: &Status, trigger: &Trigger) -> bool {
     report.target_version == trigger.version && report.trigger_modified_at == trigger.modified_at
 }
 
-fn is_from_an_earlier_boot(report: &Report, age: Duration, uptime: Duration) -> bool {
+fn is_from_an_earlier_boot(report: &Status, age: Duration, uptime: Duration) -> bool {
     // Slurm works out a boot time from a message that may have waited in a queue.
     const SLACK: Duration = Duration::from_mins(1);
     let writers_uptime = report
@@ -225,16 +178,16 @@ mod tests {
     }
 
     /// Written at 5000 by its node's clock, which no other clock shares.
-    fn report(state: State) -> Report {
-        Report {
+    fn report(state: State) -> Status {
+        Status {
             target_version: "v1".parse().ok(),
             trigger_modified_at: Some(at(0).utc()),
             updated_at: Some(at(5000)),
-            ..Report::bare(NodeName::unnamed(), state)
+            ..Status::bare(NodeName::default(), state)
         }
     }
 
-    fn judged(report: &Report, trigger: Trigger, age: u64, uptime: Option<u64>) -> Node {
+    fn judged(report: &Status, trigger: Trigger, age: u64, uptime: Option<u64>) -> Node {
         let publish = Publish {
             trigger,
             age: Duration::from_hours(1),
@@ -257,11 +210,11 @@ mod tests {
 
     #[test]
     fn a_node_falls_silent_three_minutes_after_a_time_that_it_stated() {
-        let failed = Report {
+        let failed = Status {
             next_retry_at: Some(at(5100)),
             ..report(State::Failed)
         };
-        let applying = Report {
+        let applying = Status {
             deadline: Some(at(5100)),
             ..report(State::Applying)
         };
@@ -275,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_node_in_a_job_is_pending_until_its_safety_tick_is_overdue() {
-        let report = Report {
+        let report = Status {
             jobs_running: true,
             ..report(State::UpToDate)
         };
@@ -290,7 +243,7 @@ mod tests {
     #[test]
     fn a_report_from_an_earlier_boot_proves_nothing() {
         for booted_at in [Some(at(1000)), None] {
-            let report = Report {
+            let report = Status {
                 booted_at,
                 ..report(State::UpToDate)
             };
@@ -302,7 +255,7 @@ mod tests {
     #[test]
     fn a_report_from_the_second_of_the_boot_counts_only_if_its_writer_had_just_booted() {
         let counts = |booted: u64, uptime: u64| {
-            let report = Report {
+            let report = Status {
                 booted_at: Some(at(booted)),
                 ..report(State::UpToDate)
             };

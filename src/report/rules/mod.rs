@@ -1,6 +1,4 @@
-//! What is said of a node. The keys are the same everywhere, but each speaker has its own states:
-//! a [`Report`] has a [`State`], the node's own view adds `unknown`, and the head node's verdict
-//! adds `silent` and `unreadable`.
+//! What is said of a node. Its own view, its report and the head node's verdict have the same keys.
 
 pub mod view;
 
@@ -17,8 +15,9 @@ use crate::tick::rules::pause::Pause;
 
 pub const MAX_REASON_BYTES: usize = 1024;
 
-/// Never add a value: an older head node would call the whole report unreadable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// In the order of `fleet`'s table. A report has one of the first five, and must never have another:
+/// an older head node would call the whole report unreadable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     UpToDate,
@@ -26,6 +25,15 @@ pub enum State {
     Pending,
     Paused,
     Failed,
+    /// The node cannot tell what is published, and so writes no report.
+    #[default]
+    #[serde(skip_deserializing)]
+    Unknown,
+    /// This and `Unreadable` are the head node's words for a report that proves nothing.
+    #[serde(skip_deserializing)]
+    Silent,
+    #[serde(skip_deserializing)]
+    Unreadable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,15 +62,12 @@ pub enum HeldBy {
     Other(String),
 }
 
-/// What a node writes for the head node.
-pub type Report = Status<State>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status<S> {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
     pub format: Format,
     pub node: NodeName,
     pub node_type: Option<String>,
-    pub state: S,
+    pub state: State,
     pub target_version: Option<Version>,
     pub applied_version: Option<Version>,
     /// At the target version, since the last success.
@@ -91,33 +96,13 @@ pub struct Status<S> {
     pub booted_at: Option<Timestamp>,
 }
 
-impl<S> Status<S> {
+impl Status {
     /// A node of which nothing is known but its state.
-    pub fn bare(node: NodeName, state: S) -> Self {
+    pub fn bare(node: NodeName, state: State) -> Self {
         Self {
-            format: Format,
             node,
-            node_type: None,
             state,
-            target_version: None,
-            applied_version: None,
-            attempts: 0,
-            reason: None,
-            updated_at: None,
-            trigger_modified_at: None,
-            has_target: false,
-            applying_version: None,
-            deadline: None,
-            next_retry_at: None,
-            pause: None,
-            failure_kind: None,
-            cause: None,
-            activity: None,
-            held_by: None,
-            jobs_running: false,
-            program_version: None,
-            boot_id: None,
-            booted_at: None,
+            ..Self::default()
         }
     }
 
@@ -125,36 +110,6 @@ impl<S> Status<S> {
         self.node_type.as_deref() == Some("LoginNode")
     }
 
-    pub fn with_state<T>(self, state: T) -> Status<T> {
-        Status {
-            format: self.format,
-            node: self.node,
-            node_type: self.node_type,
-            state,
-            target_version: self.target_version,
-            applied_version: self.applied_version,
-            attempts: self.attempts,
-            reason: self.reason,
-            updated_at: self.updated_at,
-            trigger_modified_at: self.trigger_modified_at,
-            has_target: self.has_target,
-            applying_version: self.applying_version,
-            deadline: self.deadline,
-            next_retry_at: self.next_retry_at,
-            pause: self.pause,
-            failure_kind: self.failure_kind,
-            cause: self.cause,
-            activity: self.activity,
-            held_by: self.held_by,
-            jobs_running: self.jobs_running,
-            program_version: self.program_version,
-            boot_id: self.boot_id,
-            booted_at: self.booted_at,
-        }
-    }
-}
-
-impl Report {
     /// Whether `self` would tell nothing that `reported` has not. The node's type and boot
     /// time are left out, because an idle tick does not read the files that hold them.
     pub fn repeats(&self, reported: &Self) -> bool {

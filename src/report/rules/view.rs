@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
-
-use super::{FailureKind, MAX_REASON_BYTES, Report, State, Status};
+use super::{FailureKind, MAX_REASON_BYTES, State, Status};
 use crate::action::rules::outcome::Ending;
 use crate::base::node_name::NodeName;
 use crate::base::text::shorten;
@@ -17,18 +15,7 @@ use crate::tick::rules::record::Phase;
 pub const TRIGGER_IS_GONE: &str =
     "the trigger file is gone, so the shared directory is probably not mounted";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum OwnState {
-    /// The node cannot tell what is published.
-    Unknown,
-    #[serde(untagged)]
-    Known(State),
-}
-
-pub type View = Status<OwnState>;
-
-impl View {
+impl Status {
     /// `trigger` is `None` if it cannot be read. `supervised` says that the process which runs the
     /// record's attempt is alive.
     pub fn of(
@@ -57,12 +44,12 @@ impl View {
             _ => None,
         };
         let state = match hold {
-            _ if is_blind => OwnState::Unknown,
-            Some(hold) => OwnState::Known(hold.state()),
-            None if running.is_some() => OwnState::Known(State::Applying),
-            None if has_target => OwnState::Known(State::UpToDate),
-            None if attempt.is_some() || missing.is_some() => OwnState::Known(State::Failed),
-            None => OwnState::Known(State::Pending),
+            _ if is_blind => State::Unknown,
+            Some(hold) => hold.state(),
+            None if running.is_some() => State::Applying,
+            None if has_target => State::UpToDate,
+            None if attempt.is_some() || missing.is_some() => State::Failed,
+            None => State::Pending,
         };
         let will_retry = target.is_some() && !matches!(decision, Decision::Held(_));
         let mut view = Self {
@@ -105,8 +92,8 @@ impl View {
 
     /// The same node, stopped by a fault that its records do not hold.
     pub fn stopped_by(mut self, kind: Option<FailureKind>, fault: &impl fmt::Display) -> Self {
-        if self.state != OwnState::Unknown {
-            self.state = OwnState::Known(State::Failed);
+        if self.state != State::Unknown {
+            self.state = State::Failed;
         }
         self.explain(kind, fault);
         self.held_by = None;
@@ -116,19 +103,5 @@ impl View {
         // head node would then call this node silent.
         self.next_retry_at = None;
         self
-    }
-
-    /// A node that cannot tell what is published has nothing to report.
-    pub fn into_report(self) -> Option<Report> {
-        match self.state {
-            OwnState::Known(state) => Some(self.with_state(state)),
-            OwnState::Unknown => None,
-        }
-    }
-}
-
-impl fmt::Display for OwnState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -39,7 +39,7 @@ pub struct Memory {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
+enum Stage {
     Done,
     Failed,
     Working,
@@ -60,26 +60,21 @@ pub fn step(gate: &Gate, fleet: &Fleet, memory: &mut Memory, now: Duration) -> S
     let nodes: Vec<_> = fleet
         .nodes
         .iter()
-        .map(|it| (it, memory.progress(it, is_on_trial(it), fleet.publish.age)))
+        .map(|it| (it, memory.stage(it, is_on_trial(it), fleet.publish.age)))
         .collect();
-    let count = |wanted| {
-        nodes
-            .iter()
-            .filter(|(_, progress)| *progress == wanted)
-            .count()
-    };
+    let count = |wanted| nodes.iter().filter(|(_, stage)| *stage == wanted).count();
     let on_trial = |wanted| {
         nodes
             .iter()
-            .find(|(node, progress)| *progress == wanted && is_on_trial(node))
+            .find(|(node, stage)| *stage == wanted && is_on_trial(node))
     };
-    if let Some((canary, _)) = on_trial(Progress::Failed) {
+    if let Some((canary, _)) = on_trial(Stage::Failed) {
         return Step::Halt(format!("the canary {} failed", canary.verdict.node));
     }
-    if count(Progress::Failed) > gate.limits.max_failed {
+    if count(Stage::Failed) > gate.limits.max_failed {
         return Step::Halt(format!(
             "{} failed, and --max-failed is {}",
-            counted(count(Progress::Failed), "node"),
+            counted(count(Stage::Failed), "node"),
             gate.limits.max_failed
         ));
     }
@@ -87,14 +82,14 @@ pub fn step(gate: &Gate, fleet: &Fleet, memory: &mut Memory, now: Duration) -> S
     // A node may have read the gate just before it lost its place. It would have reported first,
     // so the place is free at the next look, and not before.
     let (mut kept, mut taken, mut waiting) = (BTreeSet::new(), 0, Vec::new());
-    for &(node, progress) in &nodes {
+    for &(node, stage) in &nodes {
         let name = &node.verdict.node;
-        if released.contains(name) && !matches!(progress, Progress::Done | Progress::Failed) {
+        if released.contains(name) && !matches!(stage, Stage::Done | Stage::Failed) {
             taken += 1;
-            kept.extend(memory.keeps_place(node, progress, now).then_some(name));
-        } else if progress == Progress::Working {
+            kept.extend(memory.keeps_place(node, stage, now).then_some(name));
+        } else if stage == Stage::Working {
             taken += 1;
-        } else if progress == Progress::Waiting {
+        } else if stage == Stage::Waiting {
             waiting.push(node);
         }
     }
@@ -102,15 +97,15 @@ pub fn step(gate: &Gate, fleet: &Fleet, memory: &mut Memory, now: Duration) -> S
     let mut next = gate.clone();
     if !gate.canary.has_passed {
         let is_unsettled = taken > 0
-            || on_trial(Progress::Waiting)
-                .or(on_trial(Progress::Awaited))
+            || on_trial(Stage::Waiting)
+                .or(on_trial(Stage::Awaited))
                 .is_some();
-        let none_is_left = count(Progress::Waiting) + count(Progress::Awaited) == 0;
+        let none_is_left = count(Stage::Waiting) + count(Stage::Awaited) == 0;
         // If every node was forced past the gate, one of those must do.
-        let has_succeeded = on_trial(Progress::Done).is_some()
+        let has_succeeded = on_trial(Stage::Done).is_some()
             || (!gate.canary.is_given
                 && none_is_left
-                && count(Progress::Done) > 0
+                && count(Stage::Done) > 0
                 && memory.revoked.is_empty());
         if !is_unsettled && has_succeeded {
             next.canary.has_passed =
@@ -124,7 +119,7 @@ pub fn step(gate: &Gate, fleet: &Fleet, memory: &mut Memory, now: Duration) -> S
         }
     }
     if next.canary.has_passed {
-        if taken == 0 && waiting.is_empty() && count(Progress::Awaited) == 0 {
+        if taken == 0 && waiting.is_empty() && count(Stage::Awaited) == 0 {
             return Step::Lift;
         }
         waiting.truncate(
@@ -142,35 +137,33 @@ pub fn step(gate: &Gate, fleet: &Fleet, memory: &mut Memory, now: Duration) -> S
 }
 
 impl Memory {
-    fn progress(&mut self, node: &Node, is_on_trial: bool, publish_age: Duration) -> Progress {
+    fn stage(&mut self, node: &Node, is_on_trial: bool, publish_age: Duration) -> Stage {
         let verdict = &node.verdict;
-        let progress = match progress(node) {
+        let stage = match stage(node) {
             // A version can take a node down some time after its action has succeeded.
-            Progress::Done if is_on_trial && node.absence == Some(Absence::Down) => {
-                Progress::Failed
-            }
+            Stage::Done if is_on_trial && node.absence == Some(Absence::Down) => Stage::Failed,
             // Another instance has taken the name of one that was at work.
-            Progress::Waiting
+            Stage::Waiting
                 if self
                     .started_in
                     .get(&verdict.node)
                     .is_some_and(|boot| *boot != verdict.boot_id) =>
             {
-                Progress::Failed
+                Stage::Failed
             }
-            Progress::Waiting if self.has_given_up_on(node) => Progress::Aside,
-            Progress::Awaited if publish_age > LONGEST_WAIT => Progress::Aside,
-            progress => progress,
+            Stage::Waiting if self.has_given_up_on(node) => Stage::Aside,
+            Stage::Awaited if publish_age > LONGEST_WAIT => Stage::Aside,
+            stage => stage,
         };
-        match progress {
-            Progress::Working => drop(
+        match stage {
+            Stage::Working => drop(
                 self.started_in
                     .insert(verdict.node.clone(), verdict.boot_id.clone()),
             ),
-            Progress::Done => drop(self.started_in.remove(&verdict.node)),
+            Stage::Done => drop(self.started_in.remove(&verdict.node)),
             _ => {}
         }
-        progress
+        stage
     }
 
     fn has_given_up_on(&self, node: &Node) -> bool {
@@ -180,15 +173,15 @@ impl Memory {
         })
     }
 
-    fn keeps_place(&mut self, node: &Node, progress: Progress, now: Duration) -> bool {
+    fn keeps_place(&mut self, node: &Node, stage: Stage, now: Duration) -> bool {
         let name = &node.verdict.node;
         let since = self.released_at.entry(name.clone()).or_insert(now);
-        if progress == Progress::Working {
+        if stage == Stage::Working {
             *since = now;
         }
         // A held node writes nothing, so only its failure to start shows that it is gone.
         let never_started = now.saturating_sub(*since) > SILENCE_GRACE;
-        if progress != Progress::Aside && !never_started {
+        if stage != Stage::Aside && !never_started {
             return true;
         }
         self.released_at.remove(name);
@@ -201,26 +194,26 @@ impl Memory {
     }
 }
 
-fn progress(node: &Node) -> Progress {
+fn stage(node: &Node) -> Stage {
     let verdict = &node.verdict;
     let is_gone = node.absence.is_some() || !node.answer.is_some_and(|state| node.is(state));
     // A valid update can leave a mount out. One retry for the mounts is ordinary, too.
     let only_mounts = verdict.failure_kind == Some(FailureKind::Mounts) && verdict.attempts <= 2;
     match node.answer {
-        Some(State::UpToDate) if node.is_done() || node.absence.is_some() => Progress::Done,
-        Some(State::Paused) if node.is_done() => Progress::Done,
-        Some(State::Failed) if only_mounts && verdict.next_retry_at.is_none() => Progress::Done,
-        Some(State::Applying | State::Failed) if is_gone => Progress::Failed,
-        Some(State::Applying) if verdict.attempts <= 1 => Progress::Working,
-        Some(State::Applying | State::Failed) if only_mounts => Progress::Working,
-        Some(State::Applying | State::Failed) => Progress::Failed,
-        Some(_) if verdict.attempts > 0 => Progress::Failed,
-        _ if node.absence.is_some() || node.is_long_silent => Progress::Aside,
-        Some(_) if !is_gone && verdict.held_by == Some(HeldBy::Rollout) => Progress::Waiting,
+        Some(State::UpToDate) if node.is_done() || node.absence.is_some() => Stage::Done,
+        Some(State::Paused) if node.is_done() => Stage::Done,
+        Some(State::Failed) if only_mounts && verdict.next_retry_at.is_none() => Stage::Done,
+        Some(State::Applying | State::Failed) if is_gone => Stage::Failed,
+        Some(State::Applying) if verdict.attempts <= 1 => Stage::Working,
+        Some(State::Applying | State::Failed) if only_mounts => Stage::Working,
+        Some(State::Applying | State::Failed) => Stage::Failed,
+        Some(_) if verdict.attempts > 0 => Stage::Failed,
+        _ if node.absence.is_some() || node.is_long_silent => Stage::Aside,
+        Some(_) if !is_gone && verdict.held_by == Some(HeldBy::Rollout) => Stage::Waiting,
         _ if node.is(State::Paused) || (node.is(State::Pending) && verdict.held_by.is_some()) => {
-            Progress::Aside
+            Stage::Aside
         }
-        _ => Progress::Awaited,
+        _ => Stage::Awaited,
     }
 }
 
@@ -255,7 +248,7 @@ pub fn is_under_way(fleet: &Fleet) -> bool {
     let is_busy = |node: &Node| {
         node.is(State::Applying) || (node.is(State::Failed) && node.verdict.attempts > 0)
     };
-    let is_behind = |node: &Node| progress(node) != Progress::Done && !node.is_gone();
+    let is_behind = |node: &Node| stage(node) != Stage::Done && !node.is_gone();
     fleet.publish.trigger.version.is_some()
         && fleet
             .expected()

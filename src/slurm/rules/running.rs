@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
-use crate::report::rules::view::{OwnState, View};
-use crate::report::rules::{HeldBy, State};
+use crate::report::rules::{HeldBy, State, Status};
 use crate::tick::rules::decision::Facts;
 
 pub type JobId = u64;
@@ -52,14 +51,14 @@ pub enum Readiness {
 
 impl Readiness {
     /// `in_dna` is the version in this node's dna.json.
-    pub fn of(view: &View, facts: &Facts, in_dna: Option<&Version>, now: Timestamp) -> Self {
-        let OwnState::Known(state) = view.state else {
+    pub fn of(view: &Status, facts: &Facts, in_dna: Option<&Version>, now: Timestamp) -> Self {
+        if view.state == State::Unknown {
             return Self::Unknown;
-        };
+        }
         let Some(target) = &view.target_version else {
             return Self::Ready;
         };
-        match state {
+        match view.state {
             State::UpToDate => Self::Ready,
             _ if facts.booted_with(in_dna) == Some(target) => Self::BootedWithIt,
             _ if facts.jobs_running
@@ -74,7 +73,7 @@ impl Readiness {
                     .attempt_at(target)
                     .is_some_and(|it| it.held_until(now).is_none()),
             },
-            State::Pending | State::Paused => Self::Behind,
+            _ => Self::Behind,
         }
     }
 }
