@@ -4,8 +4,7 @@ use crate::base::node_name::NodeName;
 use crate::base::text::{shorten, without_bom};
 use crate::base::time::Timestamp;
 use crate::config::{Settings, paths};
-use crate::report::rules::Status;
-use crate::sys::{file, process};
+use crate::sys::file;
 
 /// The first usable one of the setting, the Slurm name and the short host name.
 pub fn name(settings: &Settings) -> NodeName {
@@ -45,13 +44,6 @@ pub fn user() -> String {
         None if crate::sys::is_root() => "root".to_owned(),
         None => format!("uid {}", nix::unistd::geteuid()),
     }
-}
-
-/// Adds who is speaking. This much is cheap enough for an idle tick.
-pub fn signed(mut view: Status) -> Status {
-    view.program_version = Some(env!("CARGO_PKG_VERSION").to_owned());
-    view.boot_id = process::current_boot().ok();
-    view
 }
 
 pub fn booted_at() -> Option<Timestamp> {

@@ -8,13 +8,14 @@ use super::rules::{State, Status};
 use crate::base::text::escape;
 use crate::base::time::{Timestamp, spoken_seconds};
 use crate::config::Settings;
-use crate::error::{Exit, Result};
+use crate::dna;
+use crate::error::{Error, Exit, Result};
 use crate::history;
 use crate::history::rules::{Incident, RECENT};
-use crate::node::identity;
+use crate::node::{identity, records};
 use crate::output;
 use crate::sys;
-use crate::tick::looking::{self, Look};
+use crate::tick::look::Look;
 use crate::tick::rules::record::Failure;
 
 #[derive(Serialize)]
@@ -26,12 +27,17 @@ struct Json<'a> {
 }
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
-    let Look {
-        view: mut status,
-        facts,
-        damage,
-    } = looking::look(settings)?;
-    damage.iter().for_each(output::warn);
+    let node_type = dna::own::read_unless_head_node(settings)?.node_type();
+    let look = Look::take(settings)?;
+    look.damage.iter().for_each(output::warn);
+    let (mut status, facts) = (look.status(settings, look.fault.as_ref()), &look.facts);
+    status.node_type = node_type;
+    if look.is_supervised {
+        let activity = records::activity(settings).load().ok().flatten();
+        status.activity = activity
+            .filter(|it| Some(&it.action) == facts.record.action_group.as_ref())
+            .and_then(|it| it.text);
+    }
     status.booted_at = identity::booted_at();
     let now = sys::now();
     let attempt = facts
@@ -55,6 +61,7 @@ pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
         output::lines(&render(&status, failure, &recent, now))?;
     }
     Ok(match status.state {
+        _ if matches!(look.fault, Some(Error::Local { .. })) => Exit::LocalState,
         State::UpToDate | State::Paused => Exit::Success,
         State::Unknown => Exit::SharedStorage,
         _ => Exit::Failed,

@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::rules::running::{self, JobId};
-use crate::config::{Settings, paths};
+use crate::config::{DuringJobs, Settings, paths};
 use crate::error::{Error, Result};
 use crate::node::identity;
 use crate::node::lock::Lock;
+use crate::node::log::Log;
 use crate::node::systemd::{self, TIMER};
 use crate::slurm;
 use crate::sys::{atomic, file, process, worker};
@@ -156,4 +157,18 @@ fn write(path: &std::path::Path, text: &str) -> Result<()> {
     atomic::create_parents(path)
         .and_then(|()| atomic::VOLATILE.replace(path, text.as_bytes()))
         .map_err(Error::local("write", path))
+}
+
+/// Gives the timer its schedule back if no epilog has, or if the node no longer waits for jobs.
+pub fn forget_ended_jobs(settings: &Settings, log: &mut Log) {
+    let forgotten = match settings.during_jobs {
+        DuringJobs::Wait => forget_ended(settings),
+        DuringJobs::Update => remove(settings, |_| true).map(|()| Vec::new()),
+    };
+    match forgotten {
+        Ok(jobs) => jobs
+            .iter()
+            .for_each(|job| log.warning(format_args!("Job {job} has ended without its epilog"))),
+        Err(error) => log.warning(error),
+    }
 }

@@ -18,8 +18,8 @@ use crate::node::systemd::{self, SERVICE, TIMER};
 use crate::report::reporter;
 use crate::report::rules::{FailureKind, State};
 use crate::sys::{self, raw};
-use crate::tick::looking::{self, Look};
-use crate::tick::{Tick, holds};
+use crate::tick::Tick;
+use crate::tick::look::Look;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// The first tick may be one that was already under way, and the second may finish an older version.
@@ -63,7 +63,7 @@ impl Prolog<'_> {
                 && readiness != Readiness::Unknown
                 && let Ok(_held) = Lock::take(self.settings)
             {
-                Tick::new(self.settings, self.log)?.tell(None)?;
+                Tick::tell(self.settings, self.log, None)?;
             }
             return Ok(warning);
         }
@@ -72,7 +72,9 @@ impl Prolog<'_> {
     fn await_version(&mut self, deadline: Instant) -> Result<(Readiness, Option<String>)> {
         let (began, mut ticks, mut turn) = (sys::now(), 0, None);
         loop {
-            let Look { view, facts, .. } = looking::look(self.settings)?;
+            dna::own::read_unless_head_node(self.settings)?;
+            let look = Look::take(self.settings)?;
+            let (view, facts) = (look.status(self.settings, look.fault.as_ref()), look.facts);
             let in_dna = facts
                 .applied_version()
                 .is_none()
@@ -148,7 +150,7 @@ impl Prolog<'_> {
     }
 
     fn other_jobs_have_ended(&mut self) -> Result<bool> {
-        holds::forget_ended_jobs(self.settings, self.log);
+        jobs::forget_ended_jobs(self.settings, self.log);
         Ok(jobs::noted(self.settings)?.is_none_or(|it| it.is_empty()))
     }
 

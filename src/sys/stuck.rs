@@ -2,11 +2,11 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::worker::Limit;
 use super::{atomic, file, mount_table, process};
 use crate::base::process::ProcessIdentity;
 use crate::base::time::spoken;
@@ -21,41 +21,36 @@ struct Note {
     mounts: Vec<i32>,
 }
 
-pub fn refuse_another(limit: &Limit) -> io::Result<()> {
-    let Some(path) = &limit.stuck_notes else {
-        return Ok(());
-    };
+/// `path` has the notes of the stuck workers.
+pub fn refuse_another(path: &Path, place: &Path, timeout: Duration) -> io::Result<()> {
     let Some(notes) = living(path) else {
         return Ok(());
     };
     if notes.is_empty() {
         let _ = std::fs::remove_file(path);
     }
-    let mounts = mounts(&limit.place);
+    let mounts = mounts(place);
     let stuck = notes
         .iter()
-        .filter(|it| it.place == limit.place && it.mounts == mounts)
+        .filter(|it| it.place == place && it.mounts == mounts)
         .count();
     if stuck < MOST_AT_ONE_PLACE {
         return Ok(());
     }
     Err(io::Error::other(format!(
         "{stuck} earlier tries timed out after {} and are still stuck",
-        spoken(limit.each)
+        spoken(timeout)
     )))
 }
 
 /// Does what it can: without the note, there is only one more worker.
-pub fn note(limit: &Limit, pid: Pid) {
-    if let (Some(path), Ok(worker)) = (
-        &limit.stuck_notes,
-        process::identify(pid.as_raw().cast_unsigned()),
-    ) {
+pub fn note(path: &Path, place: &Path, pid: Pid) {
+    if let Ok(worker) = process::identify(pid.as_raw().cast_unsigned()) {
         let mut notes = living(path).unwrap_or_default();
         notes.push(Note {
             worker,
-            place: limit.place.clone(),
-            mounts: mounts(&limit.place),
+            place: place.to_owned(),
+            mounts: mounts(place),
         });
         let _ = atomic::VOLATILE.replace(path, &serde_json::to_vec(&notes).unwrap_or_default());
     }

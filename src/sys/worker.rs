@@ -18,7 +18,8 @@ use serde::de::DeserializeOwned;
 use super::{raw, stream, stuck};
 use crate::base::time::spoken;
 
-/// A worker's name. It is never counted among an action's processes, because it changes nothing late.
+/// A worker's process name. A stuck worker has only a read or an atomic write left to finish, so
+/// it does not keep the next attempt waiting as a stuck process of the action does.
 pub const NAME: &CStr = c"update-worker";
 
 #[derive(Clone)]
@@ -65,7 +66,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(limit: Limit, job: impl FnOnce(&mut Sender)) -> io::Result<Self> {
-        stuck::refuse_another(&limit)?;
+        if let Some(notes) = &limit.stuck_notes {
+            stuck::refuse_another(notes, &limit.place, limit.each)?;
+        }
         let (reader, writer) = io::pipe()?;
         let parent = getpid();
         let pid = raw::fork(writer, |writer| {
@@ -138,7 +141,9 @@ impl Worker {
                     "its worker process ended without an answer",
                 ));
             } else if taken == 0 {
-                stuck::note(&self.limit, self.pid);
+                if let Some(notes) = &self.limit.stuck_notes {
+                    stuck::note(notes, &self.limit.place, self.pid);
+                }
                 let waited = Duration::from_millis(
                     deadline
                         .saturating_duration_since(self.waiting_since)

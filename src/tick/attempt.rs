@@ -38,19 +38,19 @@ impl Tick<'_> {
         let dna = dna::own::read_unless_head_node(settings)?;
         let (action, limit) = (settings.action(), self.time_limit(&dna));
         let runs_chef = settings.runs_chef(&action);
-        let earlier = self.facts.attempt_at(version).cloned();
+        let earlier = self.look.facts.attempt_at(version).cloned();
         let number = Attempt::number_after(earlier.as_ref());
 
         // Staged first, so that a full or read-only disk is found while nothing has changed.
         let new_checkpoint = checkpoint::stage(&settings.checkpoint_file, version)?;
         let (ledger, mapping) = if runs_chef {
-            upkeep::prepare(settings, &self.facts, version, &dna, self.log)?
+            upkeep::prepare(settings, &self.look.facts, version, &dna, self.log)?
         } else {
             Default::default()
         };
         saved_files::prepare(
             settings,
-            &self.facts,
+            &self.look.facts,
             version,
             dna.config_version().as_ref(),
             runs_chef,
@@ -60,7 +60,7 @@ impl Tick<'_> {
             (runs_chef || action.is_parallelclusters()).then(|| ChefLog::at_end(settings));
 
         // The child exists before the record, so that one write holds both the attempt and its group.
-        let body = child_body(settings, &action, version, &self.facts, number);
+        let body = child_body(settings, &action, version, &self.look.facts, number);
         let child = Supervised::hold(body).map_err(Error::NoProcess)?;
         let started_at = sys::now();
         let run = Run {
@@ -70,11 +70,11 @@ impl Tick<'_> {
             chef_log: chef_log.as_ref().map(|log| log.mark.clone()),
         };
         let record = Record {
-            applied_version: self.facts.applied_version().cloned(),
+            applied_version: self.look.facts.applied_version().cloned(),
             attempt: Some(Attempt {
-                is_at_boot_version: self.facts.booted_with(dna.config_version().as_ref())
+                is_at_boot_version: self.look.facts.booted_with(dna.config_version().as_ref())
                     == Some(version),
-                after_failure_of: self.facts.failed_before(version).cloned(),
+                after_failure_of: self.look.facts.failed_before(version).cloned(),
                 ..Attempt::begin(version.clone(), earlier.as_ref(), run)
             }),
             action_group: Some(child.identity.clone()),
@@ -82,14 +82,14 @@ impl Tick<'_> {
             mounts: ledger,
             ..Record::default()
         };
-        records::store(settings, &mut self.facts, record)?;
+        records::store(settings, &mut self.look.facts, record)?;
         if let Some(mapping) = mapping {
             upkeep::rewrite(settings, &mapping, self.log)?;
         }
         new_checkpoint
             .commit()
             .map_err(checkpoint::unwritable(&settings.checkpoint_file))?;
-        self.facts.checkpoint = Checkpoint::Holds(version.clone());
+        self.look.facts.checkpoint = Checkpoint::Holds(version.clone());
         Ok(Started {
             version: version.clone(),
             number,
@@ -100,30 +100,25 @@ impl Tick<'_> {
         })
     }
 
-    /// Takes back a start whose action was never released, so that it counts as no attempt.
-    pub(super) fn withdraw(&mut self, started: Started, before: Facts) -> Result<()> {
+    /// Takes back a start whose action never ran, so that it counts as no attempt. The look's facts
+    /// are those from before the start, and `stored` is the record that the start wrote.
+    pub(super) fn withdraw(&mut self, started: Started, stored: Record) -> Result<()> {
         started.child.dismiss();
-        let path = &self.settings.checkpoint_file;
-        match before.checkpoint.version() {
+        let (path, facts) = (&self.settings.checkpoint_file, &mut self.look.facts);
+        let before = std::mem::replace(&mut facts.record, stored);
+        match facts.checkpoint.version() {
             Some(version) => checkpoint::stage(path, version)?
                 .commit()
                 .map_err(checkpoint::unwritable(path))?,
             None => checkpoint::empty(path)?,
         }
-        self.facts = Facts {
-            record: self.facts.record.clone(),
-            record_damaged: false,
-            ..before.clone()
-        };
-        // A damaged record made the checkpoint worthless. The unfinished attempt now does the same.
-        if before.record_damaged {
+        // The earlier record was damaged, so the checkpoint must not pass for a finished version.
+        // Leaving the unfinished attempt on record sees to that.
+        if std::mem::take(&mut facts.record_damaged) {
             return Ok(());
         }
-        let record = Record {
-            mounts: self.facts.record.mounts.clone(),
-            ..before.record
-        };
-        records::store(self.settings, &mut self.facts, record)
+        let mounts = facts.record.mounts.clone();
+        records::store(self.settings, facts, Record { mounts, ..before })
     }
 
     fn time_limit(&mut self, dna: &Dna) -> Duration {

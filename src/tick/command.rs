@@ -30,15 +30,14 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
         Some(error @ Error::Config { .. }) if !flags.dry_run => {
             reporter::recall_destinations(&mut settings);
             let _ = Lock::take(&settings)
-                .and_then(|_held| Tick::new(&settings, &mut log)?.tell(Some(&error)));
+                .and_then(|_held| Tick::tell(&settings, &mut log, Some(&error)));
             Err(error)
         }
         Some(error) => Err(error),
-        None if flags.dry_run => {
-            Tick::new(&settings, &mut log).and_then(|tick| tick.rehearse(flags.force))
+        None if flags.dry_run => Tick::rehearse(&settings, &mut log, flags.force),
+        None => {
+            Lock::take(&settings).and_then(|_held| Tick::perform(&settings, &mut log, flags.force))
         }
-        None => Lock::take(&settings)
-            .and_then(|_held| Tick::new(&settings, &mut log)?.perform(flags.force)),
     };
     match &result {
         Ok(()) => {}

@@ -3,121 +3,111 @@
 mod attempt;
 mod closing;
 pub mod command;
-pub mod hand_back;
-pub mod holds;
-pub mod looking;
-mod recovery;
+pub mod look;
+pub mod recovery;
 pub mod rules;
 mod watching;
 
-use self::rules::decision::{Decision, Facts, decide};
+use self::look::Look;
+use self::rules::decision::{Decision, decide};
 use self::rules::hold::{Gating, Hold};
-use crate::base::version::{Checkpoint, Trigger, Version};
+use crate::base::version::{Checkpoint, Version};
 use crate::config::Settings;
 use crate::dna;
 use crate::error::{Error, Result};
-use crate::mounts::upkeep;
 use crate::node::log::Log;
-use crate::node::{checkpoint, identity, records};
+use crate::node::{identity, records};
 use crate::report::metrics;
 use crate::report::reporter::{self, Reporting};
 use crate::report::rules::view::TRIGGER_IS_GONE;
-use crate::report::rules::{FailureKind, State, Status};
+use crate::report::rules::{State, Status};
 use crate::shared::trigger;
+use crate::slurm::jobs;
 use crate::sys;
 
 pub struct Tick<'a> {
     settings: &'a Settings,
     log: &'a mut Log,
-    /// Kept equal to what is on disk.
-    facts: Facts,
-    /// `None` until it has been read, and when it cannot be.
-    trigger: Option<Trigger>,
+    /// Its facts are kept equal to what is on disk.
+    look: Look,
 }
 
 impl<'a> Tick<'a> {
-    pub fn new(settings: &'a Settings, log: &'a mut Log) -> Result<Self> {
-        let (mut facts, damage) = records::load_facts(settings)?;
-        damage.iter().for_each(|damage| log.warning(damage));
-        holds::read_jobs(settings, &mut facts)?;
-        Ok(Self {
+    fn new(settings: &'a Settings, log: &'a mut Log) -> Result<Self> {
+        let look = Look::take(settings)?;
+        look.damage.iter().for_each(|damage| log.warning(damage));
+        let mut tick = Self {
             settings,
             log,
-            facts,
-            trigger: None,
-        })
+            look,
+        };
+        tick.log_inputs();
+        Ok(tick)
     }
 
-    pub fn rehearse(mut self, force: bool) -> Result<()> {
-        self.read_inputs()?;
-        dna::own::read_unless_head_node(self.settings)?;
-        upkeep::recheck(self.settings, &mut self.facts)?;
-        if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
-            holds::ask_gate(self.settings, &mut self.facts, trigger)?;
-        }
-        match records::attempt_in_progress(&self.facts.record) {
-            Some(attempt) => self.log.info(format_args!(
+    pub fn rehearse(settings: &'a Settings, log: &'a mut Log, force: bool) -> Result<()> {
+        let mut tick = Self::new(settings, log)?;
+        tick.check_inputs(force)?;
+        dna::own::read_unless_head_node(settings)?;
+        let Self { look, log, .. } = tick;
+        match records::attempt_in_progress(&look.facts.record) {
+            Some(attempt) => log.info(format_args!(
                 "Decision: do nothing, because another run is applying {}",
                 attempt.version
             )),
-            None => self.log.info(format_args!(
+            None => log.info(format_args!(
                 "Decision: {}",
-                decide(target(&self.trigger), &self.facts, force, sys::now())
+                decide(look.target(), &look.facts, force, sys::now())
             )),
         };
         Ok(())
     }
 
-    pub fn perform(mut self, force: bool) -> Result<()> {
-        let result = self.update(force);
-        let view = match &result {
+    /// The caller holds the lock.
+    pub fn perform(settings: &'a Settings, log: &'a mut Log, force: bool) -> Result<()> {
+        jobs::forget_ended_jobs(settings, log);
+        // A survivor is ended even if storage hangs, and reported even if it cannot be ended.
+        let recovered = recovery::recover(settings, log);
+        let mut tick = Self::new(settings, log)?;
+        if let (Err(_), Some(also)) = (&recovered, &tick.look.fault) {
+            tick.log.error(also);
+        }
+        let result = recovered.and_then(|()| tick.update(force));
+        let fault = match &result {
             Err(Error::HeadNode) => return result,
+            // The records hold these.
             Ok(())
             | Err(
                 Error::AttemptFailed { .. }
                 | Error::RetryNotDue(_)
                 | Error::MountsMissing(_)
                 | Error::ForcedWhileHeld(_),
-            ) => self.view(false),
-            Err(Error::Shared { .. }) if self.facts.gating.hold().is_some() => self.view(false),
-            Err(fault @ Error::Shared { .. }) => self.view(false).stopped_by(None, fault),
-            Err(fault) => self.view(false).stopped_by(Some(FailureKind::Local), fault),
+            ) => None,
+            Err(fault) => Some(fault),
         };
-        let reporting = self.start_telling(view)?;
-        self.await_report(reporting);
+        tick.tell_and_wait(fault)?;
         result
     }
 
     /// Starts nothing, and only tells of the node. A `broken_config` keeps the last good report from standing.
-    pub fn tell(mut self, broken_config: Option<&Error>) -> Result<()> {
-        dna::own::read_unless_head_node(self.settings)?;
-        if let Err(also) = self.read_inputs() {
-            self.log.warning(also);
+    pub fn tell(
+        settings: &'a Settings,
+        log: &'a mut Log,
+        broken_config: Option<&Error>,
+    ) -> Result<()> {
+        dna::own::read_unless_head_node(settings)?;
+        let mut tick = Self::new(settings, log)?;
+        if let Some(also) = &tick.look.fault {
+            tick.log.warning(also);
         }
-        let view = self.view(false);
-        let reporting = self.start_telling(match broken_config {
-            Some(error) => view.stopped_by(Some(FailureKind::Config), error),
-            None => view,
-        })?;
-        self.await_report(reporting);
-        Ok(())
+        tick.tell_and_wait(broken_config)
     }
 
     fn update(&mut self, force: bool) -> Result<()> {
-        holds::forget_ended_jobs(self.settings, self.log);
-        holds::read_jobs(self.settings, &mut self.facts)?;
-        // A survivor is ended even if storage hangs, and reported even if it cannot be ended.
-        let recovered = recovery::recover(self.settings, &mut self.facts, self.log);
-        let read = self.read_inputs();
-        if let (Err(_), Err(also)) = (&recovered, &read) {
-            self.log.error(also);
-        }
-        recovered.and(read)?;
-        if upkeep::recheck(self.settings, &mut self.facts)? {
-            records::state(self.settings).store(&self.facts.record)?;
-        }
-        if let Some(trigger) = self.trigger.as_mut().filter(|_| !force) {
-            holds::ask_gate(self.settings, &mut self.facts, trigger)?;
+        self.check_inputs(force)?;
+        let stored = records::load_facts(self.settings)?.0.record;
+        if stored != self.look.facts.record {
+            records::state(self.settings).store(&self.look.facts.record)?;
         }
         match self.decide(force)? {
             Some(version) => self.attempt(&version, force),
@@ -125,9 +115,17 @@ impl<'a> Tick<'a> {
         }
     }
 
+    /// `--force` passes the gate, even one that cannot be read.
+    fn check_inputs(&mut self, force: bool) -> Result<()> {
+        if force && std::mem::take(&mut self.look.facts.gating) != Gating::None {
+            return Ok(());
+        }
+        self.look.fault.take().map_or(Ok(()), Err)
+    }
+
     /// Logs the decision, and returns the version if its action is to run.
     fn decide(&mut self, force: bool) -> Result<Option<Version>> {
-        let decision = decide(target(&self.trigger), &self.facts, force, sys::now());
+        let decision = decide(self.look.target(), &self.look.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
         if !matches!(decision, Decision::NothingPublished | Decision::UpToDate(_)) {
             self.log.stop_holding_back();
@@ -141,7 +139,7 @@ impl<'a> Tick<'a> {
             )),
             Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(None),
             Decision::MountsMissing(_) => Err(Error::MountsMissing(
-                self.facts.missing_mounts().unwrap_or_default(),
+                self.look.facts.missing_mounts().unwrap_or_default(),
             )),
             Decision::RetryNotDue(attempt, _) => {
                 let reason = attempt.last_failure.as_ref().map(|it| it.reason.clone());
@@ -152,88 +150,81 @@ impl<'a> Tick<'a> {
     }
 
     fn attempt(&mut self, version: &Version, force: bool) -> Result<()> {
-        let mut before = self.facts.clone();
+        let before = self.look.facts.clone();
         let started = self.start(version)?;
         let is_gated = before.gating == Gating::Released;
-        let verdict = self.may_release(version, &mut before, force);
+        let announced = is_gated
+            && self
+                .announce_start()?
+                .is_some_and(|it| it.finish(self.settings, self.log));
+        // The holds are judged as they would be had this attempt not begun.
+        let during = std::mem::replace(&mut self.look.facts, before);
+        let verdict = self.may_go(version, announced, force);
         if !matches!(verdict, Ok(true)) {
-            self.withdraw(started, before)?;
+            self.withdraw(started, during.record)?;
             self.log
                 .info(format_args!("The start of {version} is taken back"));
             return verdict.and_then(|_| self.decide(force).map(drop));
         }
+        self.look.facts = during;
+        self.look.is_supervised = true;
         let reporting = if is_gated {
             None
         } else {
-            self.start_telling(self.view(true))?
+            self.announce_start()?
         };
         let result = self.watch(started, reporting);
+        self.look.is_supervised = false;
 
         // The report must answer what is published now, which may be a rollback.
-        let _ = holds::read_local(self.settings, &mut self.facts);
-        self.trigger = trigger::read(self.settings)
+        let _ = self.look.read_local_holds(self.settings);
+        self.look.trigger = trigger::read(self.settings)
             .inspect_err(|error| self.log.warning(error))
             .ok();
         self.warn_of_lost_trigger();
         result
     }
 
+    fn announce_start(&mut self) -> Result<Option<Reporting>> {
+        let was_supervised = std::mem::replace(&mut self.look.is_supervised, true);
+        let status = self.look.status(self.settings, None);
+        self.look.is_supervised = was_supervised;
+        self.start_telling(status)
+    }
+
     /// Reads the holds once more, now that the attempt is on record.
     ///
     /// Whoever sets a hold does so first, and then looks for an attempt or its report. This is the
     /// reverse order, so either the hold is seen here, or the attempt is seen there.
-    fn may_release(&mut self, version: &Version, before: &mut Facts, force: bool) -> Result<bool> {
-        if before.gating == Gating::Released {
-            before.gating = Gating::Shut;
-            let reporting = self.start_telling(self.view(true))?;
-            let is_reported = reporting.is_some_and(|it| it.finish(self.settings, self.log));
-            if let Some(trigger) = self.trigger.as_mut().filter(|_| is_reported) {
-                holds::ask_gate(self.settings, before, trigger)?;
-            }
+    fn may_go(&mut self, version: &Version, is_announced: bool, force: bool) -> Result<bool> {
+        if is_announced {
+            self.look.ask_gate(self.settings)?;
+        } else if self.look.facts.gating == Gating::Released {
+            self.look.facts.gating = Gating::Shut;
         }
-        holds::read_local(self.settings, before)?;
-        let is_held = matches!(
-            decide(Some(version), before, force, sys::now()),
-            Decision::Held(_)
-        );
-        Ok(!is_held && target(&self.trigger) == Some(version))
+        self.look.read_local_holds(self.settings)?;
+        let decision = decide(Some(version), &self.look.facts, force, sys::now());
+        Ok(!matches!(decision, Decision::Held(_)) && self.look.target() == Some(version))
     }
 
-    fn read_inputs(&mut self) -> Result<()> {
-        let Settings {
-            trigger_file,
-            checkpoint_file,
-            ..
-        } = self.settings;
-        let (trigger, worker) = trigger::read_and_continue(self.settings, |sender| {
-            sender.send(checkpoint::read_in_worker(checkpoint_file));
-        })?;
-        let trigger = self.trigger.insert(trigger);
-        let presence = if trigger.modified_at.is_some() {
-            "exists"
-        } else {
-            "does not exist"
+    fn log_inputs(&mut self) {
+        let Some(trigger) = &self.look.trigger else {
+            return;
         };
+        let presence = trigger.modified_at.map_or("does not exist", |_| "exists");
         self.log.info(format_args!(
             "Trigger {} {presence}",
-            trigger_file.display()
+            self.settings.trigger_file.display()
         ));
-        let checkpoint = worker
-            .receive_last()
-            .map_err(checkpoint::unreadable(checkpoint_file));
         let Some(version) = &trigger.version else {
             if trigger.modified_at.is_some() {
                 self.log.info("Trigger is empty");
             }
-            // Only the report needs it.
-            self.facts.checkpoint = checkpoint.unwrap_or_default();
-            self.warn_of_lost_trigger();
-            return Ok(());
+            return self.warn_of_lost_trigger();
         };
         self.log.info(format_args!("Trigger holds {version}"));
-
-        self.facts.checkpoint = checkpoint?;
-        match &self.facts.checkpoint {
+        match &self.look.facts.checkpoint {
+            Checkpoint::Absent if self.look.fault.is_some() => 0,
             Checkpoint::Absent => self.log.info("Checkpoint does not exist"),
             Checkpoint::Empty => self.log.info("Checkpoint is empty"),
             Checkpoint::Garbage(cause) => self
@@ -241,15 +232,10 @@ impl<'a> Tick<'a> {
                 .info(format_args!("Checkpoint holds no version: {cause}")),
             Checkpoint::Holds(version) => self.log.info(format_args!("Checkpoint holds {version}")),
         };
-        Ok(())
     }
 
     fn warn_of_lost_trigger(&mut self) {
-        if self
-            .trigger
-            .as_ref()
-            .is_some_and(|it| self.facts.has_lost(it))
-        {
+        if (self.look.trigger.as_ref()).is_some_and(|it| self.look.facts.has_lost(it)) {
             self.log.warning(format_args!(
                 "{}: {TRIGGER_IS_GONE}",
                 self.settings.trigger_file.display()
@@ -257,32 +243,26 @@ impl<'a> Tick<'a> {
         }
     }
 
-    fn view(&self, supervising: bool) -> Status {
-        let name = identity::name(self.settings);
-        identity::signed(Status::of(
-            name,
-            self.trigger.as_ref(),
-            &self.facts,
-            supervising,
-            sys::now(),
-        ))
+    fn tell_and_wait(&mut self, fault: Option<&Error>) -> Result<()> {
+        let reporting = self.start_telling(self.look.status(self.settings, fault))?;
+        self.await_report(reporting);
+        Ok(())
     }
 
     /// Writes the metrics, and starts a report if one is due.
-    fn start_telling(&mut self, view: Status) -> Result<Option<Reporting>> {
+    fn start_telling(&mut self, mut status: Status) -> Result<Option<Reporting>> {
         if let Some(path) = &self.settings.metrics_file
-            && let Err(error) = metrics::write(path, &view)
+            && let Err(error) = metrics::write(path, &status)
         {
             self.log.warning(error);
         }
-        if view.state == State::Unknown || !reporter::is_news(self.settings, &view) {
+        if status.state == State::Unknown || !reporter::is_news(self.settings, &status) {
             return Ok(None);
         }
-        let mut report = view;
-        report.node_type = dna::own::read_unless_head_node(self.settings)?.node_type();
-        report.booted_at = identity::booted_at();
+        status.node_type = dna::own::read_unless_head_node(self.settings)?.node_type();
+        status.booted_at = identity::booted_at();
         self.log.flush();
-        Ok(Some(Reporting::start(self.settings, report)))
+        Ok(Some(Reporting::start(self.settings, status)))
     }
 
     fn await_report(&mut self, reporting: Option<Reporting>) {
@@ -290,8 +270,4 @@ impl<'a> Tick<'a> {
             reporting.finish(self.settings, self.log);
         }
     }
-}
-
-fn target(trigger: &Option<Trigger>) -> Option<&Version> {
-    trigger.as_ref()?.version.as_ref()
 }

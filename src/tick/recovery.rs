@@ -1,7 +1,6 @@
 //! Cleans up after a run that was killed. The caller holds the lock, so that run is dead.
 
 use super::closing::Outcome;
-use super::rules::decision::Facts;
 use crate::action::leftovers;
 use crate::action::rules::outcome::Ending;
 use crate::chef::log::ChefLog;
@@ -12,7 +11,8 @@ use crate::node::log::Log;
 use crate::node::records;
 use crate::sys;
 
-pub fn recover(settings: &Settings, facts: &mut Facts, log: &mut Log) -> Result<()> {
+pub fn recover(settings: &Settings, log: &mut Log) -> Result<()> {
+    let facts = &mut records::load_facts(settings)?.0;
     let stored = facts.record.clone();
     // Release 0.1 did not record whether its attempt runs Chef.
     if stored

@@ -77,7 +77,7 @@ impl Tick<'_> {
                 && reporting.as_ref().is_none_or(Reporting::is_ready)
             {
                 self.await_report(reporting.take());
-                let mut view = self.view(true);
+                let mut view = self.look.status(self.settings, None);
                 view.activity.clone_from(&activity);
                 *reporting = self.start_telling(view).ok().flatten();
                 (next_report, reported) = (Instant::now() + REPORT_EVERY, activity.clone());
@@ -108,7 +108,7 @@ impl Tick<'_> {
             self.log.flush();
         }
         // What a failed action left running would overlap with the retry.
-        if let Err(error) = leftovers::end(self.settings, &mut self.facts.record, |time| {
+        if let Err(error) = leftovers::end(self.settings, &mut self.look.facts.record, |time| {
             started.child.linger(time, self.log)
         }) {
             self.log.warning(error);
@@ -146,7 +146,7 @@ impl Tick<'_> {
             .unwrap_or_default();
         Outcome::gather(
             self.settings,
-            &self.facts,
+            &self.look.facts,
             &started.version,
             ending,
             &chef_log,
@@ -160,14 +160,14 @@ impl Tick<'_> {
         } = started;
         let failure = outcome.evidence.failure(sys::now());
         let reason = failure.as_ref().map(|failure| failure.reason.clone());
-        if let Err(source) = outcome.close(self.settings, &mut self.facts, failure, self.log) {
+        if let Err(source) = outcome.close(self.settings, &mut self.look.facts, failure, self.log) {
             let outcome = reason.unwrap_or_else(|| "the action succeeded".to_owned());
             return Err(Error::Unrecorded {
                 outcome,
                 source: Box::new(source),
             });
         }
-        match (reason, self.facts.missing_mounts()) {
+        match (reason, self.look.facts.missing_mounts()) {
             (Some(reason), _) => Err(Error::AttemptFailed {
                 number: *number,
                 version: version.to_string(),

@@ -1,0 +1,158 @@
+//! Gathers all that a node knows of itself. It takes no lock, so that `status` and the prolog can use it too.
+
+use std::io;
+
+use super::rules::decision::Facts;
+use super::rules::hold::Gating;
+use crate::base::version::{Trigger, Version};
+use crate::config::{DuringJobs, Settings};
+use crate::error::{Error, Result};
+use crate::mounts::upkeep;
+use crate::node::{checkpoint, identity, records};
+use crate::report::rules::{FailureKind, Status};
+use crate::rollout::gate_file;
+use crate::shared::trigger;
+use crate::slurm::jobs;
+use crate::sys::{self, process};
+
+pub struct Look {
+    pub facts: Facts,
+    /// `None` if it cannot be read.
+    pub trigger: Option<Trigger>,
+    /// The process that runs the record's attempt is alive.
+    pub is_supervised: bool,
+    /// The records that cannot be read.
+    pub damage: Vec<String>,
+    /// Why the trigger, the checkpoint or the gate cannot be read.
+    pub fault: Option<Error>,
+}
+
+impl Look {
+    pub fn take(settings: &Settings) -> Result<Self> {
+        let mut tries_left = 5;
+        let mut look = loop {
+            let look = Self::read_files(settings)?;
+            // A tick changes the checkpoint only between two changes of the record.
+            let is_consistent = records::load_facts(settings)?.0.record == look.facts.record;
+            if is_consistent || look.fault.is_some() || tries_left == 0 {
+                break look;
+            }
+            tries_left -= 1;
+        };
+        look.read_local_holds(settings)?;
+        upkeep::recheck(settings, &mut look.facts)?;
+        if look.fault.is_none() && !look.is_supervised {
+            look.fault = look.ask_gate(settings).err();
+        }
+        Ok(look)
+    }
+
+    fn read_files(settings: &Settings) -> Result<Self> {
+        let (mut facts, damage) = records::load_facts(settings)?;
+        let path = &settings.checkpoint_file;
+        let read = trigger::read_and_continue(settings, |sender| {
+            sender.send(checkpoint::read_in_worker(path));
+        });
+        let (trigger, checkpoint) = match read {
+            Ok((trigger, worker)) => (
+                Ok(trigger),
+                worker.receive_last().map_err(checkpoint::unreadable(path)),
+            ),
+            Err(error) => (Err(error), checkpoint::read(settings)),
+        };
+        facts.checkpoint = checkpoint.as_ref().cloned().unwrap_or_default();
+        let (trigger, fault) = match trigger {
+            Err(error) => (None, Some(error)),
+            // With nothing published, only the report needs the checkpoint.
+            Ok(trigger) if trigger.version.is_none() => (Some(trigger), None),
+            Ok(trigger) => (Some(trigger), checkpoint.err()),
+        };
+        Ok(Self {
+            is_supervised: records::attempt_in_progress(&facts.record).is_some(),
+            facts,
+            trigger,
+            damage,
+            fault,
+        })
+    }
+
+    pub fn target(&self) -> Option<&Version> {
+        self.trigger.as_ref()?.version.as_ref()
+    }
+
+    /// Reads the holds that can begin while a tick is under way.
+    pub fn read_local_holds(&mut self, settings: &Settings) -> Result<()> {
+        self.facts.pause = records::pause(settings)
+            .load_unless_damaged()?
+            .ok()
+            .flatten();
+        self.facts.jobs_running = settings.during_jobs == DuringJobs::Wait
+            && jobs::noted(settings)?.is_some_and(|it| !it.is_empty());
+        Ok(())
+    }
+
+    /// Reads the gate, if the node is about to start. An unreadable gate holds the node.
+    pub fn ask_gate(&mut self, settings: &Settings) -> Result<()> {
+        self.facts.gating = Gating::None;
+        let asked = self.read_gate(settings);
+        match &asked {
+            Ok(gating) => self.facts.gating = gating.clone(),
+            Err(error @ Error::Shared { .. }) => {
+                self.facts.gating = Gating::Unreadable(error.to_string())
+            }
+            Err(_) => {}
+        }
+        asked.map(drop)
+    }
+
+    /// A gate answers only for the trigger that was there both before it was read and after, so
+    /// this also brings the trigger up to date.
+    fn read_gate(&mut self, settings: &Settings) -> Result<Gating> {
+        for _ in 0..3 {
+            let Some(trigger) = self
+                .trigger
+                .as_mut()
+                .filter(|it| self.facts.must_ask_gate(it, sys::now()))
+            else {
+                return Ok(Gating::None);
+            };
+            let found = gate_file::read(settings)?;
+            match &found.trigger {
+                Some(after) if after.is_same_publish(trigger) => {
+                    return Ok(match found.gate()?.filter(|_| found.governs()) {
+                        None => Gating::None,
+                        Some(gate) if gate.lets_start(&identity::name(settings)) => {
+                            Gating::Released
+                        }
+                        Some(_) => Gating::Shut,
+                    });
+                }
+                Some(after) => trigger.clone_from(after),
+                None => {}
+            }
+        }
+        let cause = io::Error::other("it changes at every read");
+        Err(Error::shared("read the trigger", &settings.trigger_file)(
+            cause,
+        ))
+    }
+
+    /// The node's status, stopped by `fault` unless that is a gate which cannot be read: such a gate only holds.
+    pub fn status(&self, settings: &Settings, fault: Option<&Error>) -> Status {
+        let (name, trigger) = (identity::name(settings), self.trigger.as_ref());
+        let status = Status {
+            program_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            boot_id: process::current_boot().ok(),
+            ..Status::of(name, trigger, &self.facts, self.is_supervised, sys::now())
+        };
+        match fault {
+            None => status,
+            Some(Error::Shared { .. }) if self.facts.gating.hold().is_some() => status,
+            Some(fault @ Error::Shared { .. }) => status.stopped_by(None, fault),
+            Some(fault @ Error::Config { .. }) => {
+                status.stopped_by(Some(FailureKind::Config), fault)
+            }
+            Some(fault) => status.stopped_by(Some(FailureKind::Local), fault),
+        }
+    }
+}
