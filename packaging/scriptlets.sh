@@ -12,7 +12,12 @@ systemd_is_running() {
 }
 
 after_install() {
-    if systemd_is_running; then
+    if ! systemd_is_running; then
+        return
+    # Release 0.2 slowed the timer down with this file while jobs ran.
+    elif rm "/run/systemd/system/$name.timer.d/zz-during-jobs.conf" 2>/dev/null; then
+        sh -c "$let_go; systemctl try-restart $name.timer" || true
+    else
         sh -c "$let_go" || true
     fi
 }

@@ -15,6 +15,12 @@ pub enum Exit {
     Busy = 5,
 }
 
+impl Exit {
+    pub fn unless_failed(is_good: bool) -> Self {
+        if is_good { Self::Success } else { Self::Failed }
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +38,7 @@ pub enum Error {
     #[error("{0}, so no action may start")]
     Survivor(String),
     #[error("{0}")]
-    MountsMissing(String),
+    Mounts(String),
     #[error("{0}")]
     NotShared(String),
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
@@ -41,8 +47,6 @@ pub enum Error {
     Signals(io::Error),
     #[error("--force does not override {0}")]
     ForcedWhileHeld(&'static str),
-    #[error("this node has failed at {version}: {reason}")]
-    NotReady { version: String, reason: String },
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 
@@ -71,6 +75,10 @@ pub enum Error {
         source: io::Error,
     },
 
+    /// The node's own fault that stopped the last tick.
+    #[error("{0}")]
+    Lasting(String),
+
     #[error("another run holds the lock {}{holder}", path.display())]
     Busy { path: PathBuf, holder: String },
 }
@@ -82,16 +90,15 @@ impl Error {
             | Self::RetryNotDue(_)
             | Self::Unrecorded { .. }
             | Self::Survivor(_)
-            | Self::MountsMissing(_)
+            | Self::Mounts(_)
             | Self::NotShared(_)
             | Self::NoProcess(_)
             | Self::Signals(_)
             | Self::ForcedWhileHeld(_)
-            | Self::NotReady { .. }
             | Self::Output(_) => Exit::Failed,
             Self::Usage(_) | Self::Config { .. } | Self::HeadNode => Exit::Usage,
             Self::Shared { .. } | Self::Slurm(_) => Exit::SharedStorage,
-            Self::Local { .. } => Exit::LocalState,
+            Self::Local { .. } | Self::Lasting(_) => Exit::LocalState,
             Self::Busy { .. } => Exit::Busy,
         }
     }

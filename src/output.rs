@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
+use crate::base::hostlist;
+use crate::base::node_name::NodeName;
 use crate::base::text::{escape, escape_json};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -32,6 +34,14 @@ pub fn lines(text: &str) -> Result<()> {
 
 pub fn line(message: impl Display) -> Result<()> {
     lines(&format!("{}\n", escape(&message.to_string())))
+}
+
+/// `names` are in natural order. An empty list prints nothing, not even a newline.
+pub fn host_list<'a>(names: impl IntoIterator<Item = &'a NodeName>) -> Result<()> {
+    match hostlist::fold(names).join(",") {
+        list if list.is_empty() => Ok(()),
+        list => line(list),
+    }
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {

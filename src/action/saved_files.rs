@@ -87,11 +87,11 @@ pub fn settle(settings: &Settings, version: &Version) -> Result<()> {
     record(settings).store(&SavedFiles::settled(Some(version.clone())))
 }
 
-pub fn copies_of(settings: &Settings, path: &Path) -> Vec<(Option<Version>, Vec<u8>)> {
+pub fn copies_of(settings: &Settings, path: &Path) -> Vec<Vec<u8>> {
     let saved = record(settings).load().ok().flatten().into_iter();
     saved
         .flat_map(|it| it.copies_of(path))
-        .map(|(version, copy)| (version, copy.bytes))
+        .map(|copy| copy.bytes)
         .collect()
 }
 

@@ -2,7 +2,9 @@
 
 pub mod format;
 pub mod hostlist;
+pub mod mountinfo;
 pub mod node_name;
+pub mod octal;
 pub mod process;
 pub mod text;
 pub mod time;

@@ -1,11 +1,10 @@
-//! Chef and the post-update hook, run as ParallelCluster runs them.
+//! Chef, `umount` and the post-update hook, run as ParallelCluster runs them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::rules::UPDATE_RECIPE;
 use crate::config::paths::{self, Root};
 use crate::error::Error;
 use crate::sys::atomic;
@@ -70,7 +69,7 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    pub fn chef(&self) -> Result<(), String> {
+    pub fn chef(&self, attributes: &Path, recipe: &str) -> Result<(), String> {
         let mut chef = self.command("cinc-client");
         chef.arg("--local-mode")
             .arg("--config")
@@ -84,9 +83,20 @@ impl<'a> Runner<'a> {
                 "8889",
                 "--json-attributes",
             ])
-            .arg(self.root.join(paths::NODE_DNA))
-            .args(["--override-runlist", UPDATE_RECIPE]);
+            .arg(attributes)
+            .args(["--override-runlist", recipe]);
         run(&mut chef)
+    }
+
+    /// Neither forced nor lazy, so a busy filesystem stays.
+    pub fn umount(&self, directory: &Path) -> Result<(), String> {
+        let output = self.command("umount").arg(directory).output();
+        let output = output.map_err(|error| format!("umount could not start: {error}"))?;
+        match String::from_utf8_lossy(&output.stderr).trim() {
+            _ if output.status.success() => Ok(()),
+            "" => Err(format!("umount {}", describe_exit(output.status))),
+            said => Err(said.to_owned()),
+        }
     }
 
     pub fn hook(&self) -> Result<(), String> {

@@ -61,6 +61,17 @@ pub enum FleetCommand {
         #[command(flatten)]
         view: FleetView,
     },
+    /// Show the status of each EFS and FSx directory, with its nodes
+    Mounts {
+        /// Print JSON, with every node
+        #[arg(long)]
+        json: bool,
+        /// Print only the host list of the nodes whose mounts are not all right
+        #[arg(long, conflicts_with = "json")]
+        hostlist: bool,
+        #[command(flatten)]
+        expected: ExpectedNodes,
+    },
     /// Show what has failed, where and why, also after a rollback
     History {
         /// Leave out older failures

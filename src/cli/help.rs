@@ -10,6 +10,7 @@ use crate::base::text::escape;
 fn settings_of(command: &str) -> &'static [&'static str] {
     match command {
         "pause" | "resume" => &["log_file"],
+        "mounts" => &["read_timeout", "node_bootstrap_timeout", "log_file"],
         "fleet" => &["trigger_file", "read_timeout"],
         "status" => &[
             "trigger_file",

@@ -11,9 +11,6 @@ pub use self::head::*;
 use crate::config::duration::Timeout;
 use crate::config::flags::SettingFlags;
 
-/// ParallelCluster's `BatchStartTimeout` is 180 s.
-const PROLOG_TIMEOUT: &str = "150s";
-
 const EXIT_CODES: &str = "\
 Exit codes:
   0  up to date, updated, nothing published, held, or converged
@@ -49,6 +46,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show whether each EFS and FSx filesystem is mounted and answers
+    Mounts(MountsFlags),
     /// Hold updates on this node
     Pause {
         /// Why, for `status` and `fleet` to show
@@ -97,13 +96,35 @@ pub struct CheckFlags {
     pub quiet: bool,
 }
 
+#[derive(Args)]
+pub struct MountsFlags {
+    #[command(subcommand)]
+    pub command: Option<MountsCommand>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum MountsCommand {
+    /// Mount what is missing and unmount what an update has removed, drift included
+    Mend {
+        /// Print the steps; change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Mend although a job runs
+        #[arg(long)]
+        force: bool,
+    },
+}
+
 #[derive(Subcommand, Clone, Copy, PartialEq, Eq)]
 pub enum SlurmCommand {
     /// Have the published version applied before a job; exits 1 only if this node has failed at it
     Prolog {
-        /// Let the job start after this long, even if the action is still running
-        #[arg(long, value_name = "DURATION", default_value = PROLOG_TIMEOUT)]
-        timeout: Timeout,
+        /// Let the job start after this long, even if the action is still running [default: prolog_timeout, or 50s]
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<Timeout>,
     },
     /// Note the end of a job, and after the last one let the timer tick again
     Epilog,
@@ -135,9 +156,7 @@ impl Cli {
         };
         let command = match rest {
             [] | ["check"] | ["--quiet"] | ["check", "--quiet"] => None,
-            ["slurm", "prolog"] => Some(SlurmCommand::Prolog {
-                timeout: PROLOG_TIMEOUT.parse().ok()?,
-            }),
+            ["slurm", "prolog"] => Some(SlurmCommand::Prolog { timeout: None }),
             ["slurm", "epilog"] => Some(SlurmCommand::Epilog),
             _ => return None,
         };

@@ -6,7 +6,7 @@ use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::dna;
 use crate::error::{Error, Exit, Result};
-use crate::mounts::upkeep;
+use crate::mounts::{self, upkeep};
 use crate::node::lock::Lock;
 use crate::node::log::Log;
 use crate::node::{checkpoint, records};
@@ -22,8 +22,8 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
     if let Some(error) = config_error {
         output::warn(error);
     }
-    // The stock script has no safety tick that would give the timer its schedule back.
-    if let Err(error) = jobs::remove(&settings, |_| true) {
+    // The service would otherwise sleep until its next safety tick.
+    if let Err(error) = jobs::forget(&settings, |_| true) {
         output::warn(error);
     }
     end_pause(&settings)?;
@@ -62,7 +62,10 @@ fn end_pause(settings: &Settings) -> Result<()> {
 /// The caller holds the lock.
 fn hand_back(settings: &Settings) -> Result<()> {
     let (facts, _damage) = records::load_facts(settings)?;
-    if facts.record.attempt.is_none() && !facts.record_damaged {
+    if facts.record.attempt.is_none()
+        && facts.record.action_group.is_none()
+        && !facts.record_damaged
+    {
         return Ok(());
     }
     let mut log = Log::open(Some(&settings.log_file), false);
@@ -81,19 +84,20 @@ fn hand_back(settings: &Settings) -> Result<()> {
 
     // The stock script's retry would otherwise find no difference to mount.
     if checkpoint::read(settings)? == Checkpoint::Empty
-        && let Some(target) = trigger::read(settings)?.version
+        && let trigger = trigger::read(settings)?
+        && let Some(target) = &trigger.version
     {
         let runs_chef = settings.runs_chef(&settings.action());
         if runs_chef {
             let dna = dna::own::read_or_empty(settings);
-            let (ledger, mapping) = upkeep::prepare(settings, &facts, &target, &dna, &mut log)?;
+            let (ledger, mapping) = upkeep::prepare(settings, &facts, &trigger, &dna, &mut log)?;
             facts.record.mounts = ledger;
             records::state(settings).store(&facts.record)?;
             mapping
                 .iter()
-                .try_for_each(|it| upkeep::rewrite(settings, it, &mut log))?;
+                .try_for_each(|it| mounts::files::write_mapping(settings, it, &mut log))?;
         }
-        saved_files::prepare(settings, &facts, &target, None, runs_chef, &mut log)?;
+        saved_files::prepare(settings, &facts, target, None, runs_chef, &mut log)?;
     }
     Ok(())
 }

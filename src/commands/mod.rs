@@ -9,6 +9,7 @@ use crate::dna;
 use crate::doctor;
 use crate::error::{Error, Exit, Result};
 use crate::fleet;
+use crate::mounts;
 use crate::output;
 use crate::report;
 use crate::rollout::{self, publish};
@@ -32,6 +33,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         )),
         Command::Status { json } => report::command::run(&settings()?, json),
         Command::Pause { reason, duration } => pause::pause(&settings()?, reason, duration),
+        Command::Mounts(flags) => mounts::command::run(&settings()?, flags),
         Command::Resume => pause::resume(&settings()?),
         Command::Doctor { json } => doctor::run(&cli.settings, json),
         Command::Publish(flags) => publish::run(&settings()?, &flags),

@@ -6,12 +6,13 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::Action;
 use super::duration::Timeout;
-use super::{Action, DuringJobs};
 use crate::base::format::object_text;
 use crate::base::node_name::NodeName;
 use crate::base::text::without_bom;
 use crate::error::{Error, Result};
+use crate::report::rules::DuringJobs;
 use crate::sys::{exhausted, file};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -34,6 +35,11 @@ pub struct ConfigFile {
     pub cluster_readiness_check_enabled: Option<bool>,
     pub action_runs_chef: Option<bool>,
     pub verify_mounts: Option<bool>,
+    pub mend_mounts: Option<bool>,
+    pub ignore_mounts: Option<Vec<String>>,
+    pub max_refusals: Option<u16>,
+    pub prolog_timeout: Option<Timeout>,
+    pub adopt_boot_version: Option<bool>,
     pub during_jobs: Option<DuringJobs>,
     pub log_idle_ticks: Option<bool>,
 }

@@ -16,6 +16,8 @@ use self::flags::SettingFlags;
 use self::paths::Root;
 use crate::base::node_name::NodeName;
 use crate::error::{Error, Result};
+use crate::mounts::rules::entry::absolute;
+use crate::report::rules::DuringJobs;
 use crate::sys::worker::Limit;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,14 +25,6 @@ use crate::sys::worker::Limit;
 pub enum Action {
     Program(PathBuf, Vec<String>),
     Builtin,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DuringJobs {
-    #[default]
-    Update,
-    Wait,
 }
 
 /// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
@@ -53,6 +47,11 @@ pub struct Settings {
     pub cluster_readiness_check_enabled: bool,
     pub action_runs_chef: Option<bool>,
     pub verify_mounts: bool,
+    pub mend_mounts: bool,
+    pub ignore_mounts: Vec<PathBuf>,
+    pub max_refusals: u16,
+    pub prolog_timeout: Duration,
+    pub adopt_boot_version: bool,
     pub during_jobs: DuringJobs,
     pub log_idle_ticks: bool,
     /// Set by a tick, which the timer repeats however long storage hangs.
@@ -109,6 +108,17 @@ impl Settings {
             cluster_readiness_check_enabled: file.cluster_readiness_check_enabled.unwrap_or(true),
             action_runs_chef: file.action_runs_chef,
             verify_mounts: file.verify_mounts.unwrap_or(true),
+            mend_mounts: file.mend_mounts.unwrap_or(true),
+            ignore_mounts: file
+                .ignore_mounts
+                .iter()
+                .flatten()
+                .map(|it| absolute(it))
+                .collect(),
+            max_refusals: file.max_refusals.unwrap_or(3),
+            // slurmd loses a prolog that outlasts a reconfigure by 60 s.
+            prolog_timeout: time(file.prolog_timeout, 50),
+            adopt_boot_version: file.adopt_boot_version.unwrap_or(true),
             during_jobs: file.during_jobs.unwrap_or_default(),
             log_idle_ticks: file.log_idle_ticks.unwrap_or(true),
             notes_stuck_workers: false,
@@ -135,6 +145,14 @@ impl Settings {
         (self.action_runs_chef).unwrap_or_else(|| {
             action.is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
         })
+    }
+
+    /// For one call of another program.
+    pub fn time_left(&self) -> Duration {
+        let left = self
+            .give_up_at
+            .map(|it| it.saturating_duration_since(Instant::now()));
+        left.map_or(self.read_timeout, |it| it.min(self.read_timeout))
     }
 
     /// For a worker that touches `place`.

@@ -11,10 +11,16 @@ pub const STUCK_WORKERS: &str = "/run/pcluster-check-update.stuck";
 /// On the head node: one driver of a rollout at a time, and one writer of its gate.
 pub const DRIVER_LOCK: &str = "/run/pcluster-check-update.driver.lock";
 pub const GATE_LOCK: &str = "/run/pcluster-check-update.gate.lock";
-/// One file for each running job. Like the drop-in, it is gone after a reboot.
+/// One file for each job that a prolog has noted. The epilog's script knows this name.
 pub const JOBS: &str = "/run/pcluster-check-update.jobs";
-pub const JOBS_LOCK: &str = "/run/pcluster-check-update.jobs.lock";
+/// Only its time matters.
+pub const LAST_EPILOG: &str = "/run/pcluster-check-update.epilog";
+/// A socket, on which the sleeping service hears of an epilog.
+pub const SLEEPER: &str = "/run/pcluster-check-update.sleeper";
+/// What must not outlast a boot has this before its name.
+pub const VOLATILE_RECORDS: &str = "/run/pcluster-check-update";
 pub const PROLOG_LOCK: &str = "/run/pcluster-check-update.prolog.lock";
+/// Release 0.2 slowed the timer down with this drop-in while jobs ran.
 pub const QUIET_TIMER: &str =
     "/run/systemd/system/pcluster-check-update.timer.d/zz-during-jobs.conf";
 pub const RECORDS: &str = "/var/lib/pcluster-check-update";
@@ -28,6 +34,12 @@ pub const NODE_DNA: &str = "/etc/chef/dna.json";
 pub const SLURM_PROGRAMS: &str = "/opt/slurm/bin";
 pub const PYTHONS: &str = "/opt/parallelcluster/pyenv/versions";
 pub const FSTAB: &str = "/etc/fstab";
+pub const EFS_STATE: &str = "/var/run/efs";
+pub const GENERATED_UNITS: &str = "/run/systemd/generator";
+/// The mapping lists it on a cluster whose own storage is EFS, but no node keeps it mounted.
+pub const INIT_SHARED: &str = "/opt/parallelcluster/init_shared";
+pub const SLURM_CONF: &str = "/opt/slurm/etc/slurm.conf";
+pub const SLURM_HOOKS: &str = "/opt/slurm/etc/scripts";
 pub const CHEF_CONFIG: &str = "/etc/chef/client.rb";
 pub const CHEF_LOG: &str = "/var/log/chef-client.log";
 

@@ -36,3 +36,17 @@ pub fn read_unless_head_node(settings: &Settings) -> Result<Dna, Error> {
     }
     Ok(dna)
 }
+
+/// For work that cannot be done without it.
+pub fn require(settings: &Settings) -> Result<(Dna, Ownership), String> {
+    read(settings)
+        .map_err(|error| unusable(settings, &format!("is unusable ({error})")))?
+        .ok_or_else(|| unusable(settings, "does not exist"))
+}
+
+pub fn unusable(settings: &Settings, problem: &str) -> String {
+    format!(
+        "{} {problem}; copy it from another node of the same compute resource or login pool, or replace this node",
+        settings.root.join(paths::NODE_DNA).display()
+    )
+}

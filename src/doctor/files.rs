@@ -9,6 +9,9 @@ use super::inspect::{self, Inode};
 use super::{Finding, Findings, Grade, failed, ok, warning};
 use crate::config::{Action, Settings, paths};
 use crate::dna::rules::Dna;
+use crate::mounts::probe;
+use crate::mounts::rules::comparison::{MountStatus, problems};
+use crate::mounts::upkeep::Review;
 use crate::node::{lock, records};
 use crate::sys::{self, file, program};
 
@@ -197,4 +200,32 @@ fn writable(path: &Path, is_directory: bool) -> Finding {
             "make it one",
         ),
     }
+}
+
+/// Drift may be deliberate, so it is only a warning.
+pub fn mounts(settings: &Settings) -> Option<Finding> {
+    let review = match Review::of_node(settings) {
+        Ok(review) => review?,
+        Err(error) => {
+            return Some(failed(
+                error,
+                "correct the file; nothing is mended until then",
+            ));
+        }
+    };
+    let mounts = probe::ask_each(settings, &review.sight);
+    let remedy = "`mounts` shows them, and `mounts mend` mends them; put those that you manage into ignore_mounts";
+    let is_owed = review
+        .ledger
+        .debt(&review.sight.directories)
+        .serious
+        .is_some();
+    Some(match problems(&mounts) {
+        None => ok("every EFS and FSx filesystem is mounted and answers"),
+        Some(text) if mounts.iter().any(|it| it.status == MountStatus::Hung) => {
+            failed(text, "check the file server, and the network to it")
+        }
+        Some(text) if is_owed => failed(text, remedy),
+        Some(text) => warning(format_args!("drift: {text}"), remedy),
+    })
 }

@@ -18,7 +18,7 @@ pub struct Inode {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Mount {
+pub struct Holder {
     pub point: PathBuf,
     pub filesystem: String,
     /// The directory asked about is the mount point, and not just beneath it.
@@ -46,19 +46,21 @@ pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Inode>> {
 }
 
 /// The mount that holds `directory`.
-pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<Mount>> {
+pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<Holder>> {
     worker::run(limit, || {
         let directory = directory.canonicalize()?;
-        let holding = mount_table::read()?
-            .into_iter()
-            .filter(|mount| directory.starts_with(&mount.mount_point));
-        // Of equals this takes the last, which is the one on top.
-        let deepest = holding.max_by_key(|mount| mount.mount_point.components().count());
-        Ok(deepest.map(|mount| Mount {
-            exact: mount.mount_point == directory,
-            point: mount.mount_point,
-            filesystem: mount.fs_type,
-        }))
+        mount_table::with_rows(|rows| {
+            let holding = rows
+                .into_iter()
+                .filter(|it| directory.starts_with(&it.point));
+            // Of equals this takes the last, which is the one on top.
+            let deepest = holding.max_by_key(|it| it.point.components().count())?;
+            Some(Holder {
+                exact: deepest.point == directory,
+                filesystem: deepest.filesystem_type.to_owned(),
+                point: deepest.point,
+            })
+        })
     })
 }
 

@@ -1,6 +1,7 @@
 //! `doctor`. It changes nothing.
 
 mod files;
+mod hooks;
 pub mod inspect;
 mod storage;
 mod templates;
@@ -16,6 +17,7 @@ use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::dna;
 use crate::error::{Exit, Result};
+use crate::fleet::survey::{Expected, Survey};
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -75,11 +77,7 @@ pub fn run(flags: &SettingFlags, json: bool) -> Result<Exit> {
     let any_failed = checks
         .iter()
         .any(|check| check.finding.result == Grade::Failed);
-    Ok(if any_failed {
-        Exit::Failed
-    } else {
-        Exit::Success
-    })
+    Ok(Exit::unless_failed(!any_failed))
 }
 
 fn examine(flags: &SettingFlags) -> Vec<Check> {
@@ -96,18 +94,29 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     let own = dna::own::read_or_empty(&settings);
     let mut findings = vec![("config", config)];
     findings.extend(storage::check(&settings, &own));
+    // On hung storage, each further look would cost another timeout.
+    let has_storage =
+        (findings.iter()).any(|(name, it)| *name == "trigger" && it.result != Grade::Failed);
+    let look = || {
+        Survey::new(&settings, Expected::Reporting, false)
+            .look()
+            .ok()
+    };
+    let fleet = (has_storage && own.is_head_node()).then(look).flatten();
+    findings.extend(
+        fleet
+            .as_ref()
+            .and_then(storage::old_reports)
+            .map(|it| ("old-reports", it)),
+    );
+    findings.push(("slurm", hooks::check(&settings, fleet.as_ref())));
     if own.is_head_node() {
-        // On hung storage, each further look would cost another timeout.
-        if findings
-            .iter()
-            .any(|(name, it)| *name == "trigger" && it.result != Grade::Failed)
-        {
-            findings.push(("dna", templates::check(&settings)));
-        }
+        findings.extend(has_storage.then(|| ("dna", templates::check(&settings))));
         findings.push(("timer", units::no_timer(&settings)));
     } else {
         findings.extend(files::action(&settings, &own));
         findings.extend(files::local_state(&settings));
+        findings.extend(files::mounts(&settings).map(|it| ("mounts", it)));
         findings.extend([
             ("timer", units::timer(&settings)),
             ("exec-start", units::exec_start(&settings)),

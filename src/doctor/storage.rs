@@ -8,12 +8,14 @@ use super::{Finding, Findings, Grade, failed, ok, warning};
 use crate::base::time::spoken;
 use crate::config::Settings;
 use crate::dna::rules::Dna;
+use crate::fleet::rules::Fleet;
 use crate::history;
 use crate::report;
 use crate::rollout::gate_file;
 use crate::shared::trigger;
 use crate::sys::{self, file};
 
+const PILE_OF_REPORTS: usize = 100;
 const SLOW_READ: Duration = Duration::from_secs(1);
 const NETWORK_FILESYSTEMS: [&str; 6] = ["nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph"];
 const CHECK_STORAGE: &str =
@@ -158,4 +160,18 @@ fn mount(settings: &Settings, dna: &Dna) -> Finding {
             ),
         },
     }
+}
+
+/// Cloud nodes vanish without notice, and each report that they leave slows `fleet` down.
+pub fn old_reports(fleet: &Fleet) -> Option<Finding> {
+    let gone = fleet.nodes.iter().filter(|it| it.is_gone()).count();
+    (gone >= PILE_OF_REPORTS).then(|| {
+        warning(
+            format_args!(
+                "{gone} of {} reports are of nodes that are silent",
+                fleet.nodes.len()
+            ),
+            "pcluster-check-update fleet prune --older-than 1d",
+        )
+    })
 }

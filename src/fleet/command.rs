@@ -27,11 +27,23 @@ pub fn run(settings: &Settings, FleetFlags { command, view }: FleetFlags) -> Res
             let mut survey = survey(settings, &view.expected)?;
             let fleet = survey.look()?;
             render::print(&survey, &fleet, &view)?;
-            Ok(if fleet.converged() {
-                Exit::Success
-            } else {
-                Exit::Failed
-            })
+            Ok(Exit::unless_failed(fleet.converged()))
+        }
+        Some(FleetCommand::Mounts {
+            json,
+            hostlist,
+            expected,
+        }) if view.state.is_empty() => {
+            let view = view.or(FleetView {
+                json,
+                hostlist,
+                expected,
+                state: Vec::new(),
+            });
+            super::mounts::print(&survey(settings, &view.expected)?.look()?, &view)
+        }
+        Some(FleetCommand::Mounts { .. }) => {
+            Err(Error::Usage("`fleet mounts` takes no --state".to_owned()))
         }
         Some(FleetCommand::Wait {
             waiting,

@@ -1,6 +1,7 @@
 //! The head node's view of all nodes.
 
 pub mod command;
+pub mod mounts;
 pub mod progress;
 pub mod prune;
 pub mod render;

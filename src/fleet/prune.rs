@@ -11,11 +11,13 @@ use crate::config::Settings;
 use crate::error::{Exit, Result};
 use crate::output;
 use crate::report;
+use crate::slurm::refusals;
 
 pub fn run(settings: &Settings, older_than: Duration) -> Result<Exit> {
     let mut survey = Survey::new(settings, Expected::Reporting, false);
     let fleet = survey.look()?;
     let now = survey.now();
+    refusals::tidy(settings, &fleet.publish.trigger)?;
     let left = fleet.publish.grace_left();
     if !left.is_zero() {
         output::line(format_args!(
@@ -38,6 +40,6 @@ pub fn run(settings: &Settings, older_than: Duration) -> Result<Exit> {
         counted(removed.len(), "report"),
         super::screen::hosts(&removed)
     );
-    output::line(message.trim_end())?;
+    output::announce(settings, message.trim_end())?;
     Ok(Exit::Success)
 }

@@ -1,7 +1,7 @@
 //! The fleet as a few lines, as a host list, or as JSON.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -10,7 +10,6 @@ use super::rules::{Fleet, Group};
 use super::screen;
 use super::survey::Survey;
 use crate::base::format::Format;
-use crate::base::hostlist;
 use crate::base::node_name::NodeName;
 use crate::base::text::{counted, escape};
 use crate::base::version::Version;
@@ -18,9 +17,10 @@ use crate::cli::FleetView;
 use crate::error::Result;
 use crate::history;
 use crate::output;
-use crate::report::rules::{State, Status};
+use crate::report::rules::{DuringJobs, State, Status};
 use crate::rollout::gate_file::{self, Found};
 use crate::rollout::rules::gate::{Act, Gate};
+use crate::slurm::refusals;
 
 #[derive(Default, Serialize)]
 struct Json<'a> {
@@ -31,6 +31,8 @@ struct Json<'a> {
     skipped: bool,
     nodes: Vec<&'a Status>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    given_up: BTreeSet<NodeName>,
     rollout: Option<Rollout<'a>>,
 }
 
@@ -55,6 +57,7 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
     {
         left_out.entry(absence).or_default().push(node);
     }
+    let given_up = refusals::given_up(&survey.settings, &fleet.publish.trigger).unwrap_or_default();
     let found = (!view.hostlist)
         .then(|| gate_file::read(&survey.settings).ok())
         .flatten();
@@ -73,16 +76,12 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
             skipped: false,
             nodes: nodes.collect(),
             left_out,
+            given_up,
             rollout,
         });
     }
     if view.hostlist {
-        let list = hostlist::fold(nodes.map(|it| &it.node)).join(",");
-        return if list.is_empty() {
-            Ok(())
-        } else {
-            output::line(list)
-        };
+        return output::host_list(nodes.map(|it| &it.node));
     }
     let mut groups = fleet.groups();
     groups.retain(|it| is_shown(it.state));
@@ -103,6 +102,12 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
             .iter()
             .map(|it| escape(it).into_owned()),
     );
+    lines.extend((!given_up.is_empty()).then(|| {
+        format!(
+            "A prolog has given up {}, which Slurm then drains.",
+            screen::hosts(&given_up)
+        )
+    }));
     let rollout = gate.map_or_else(
         |error| Some(error.to_string()),
         |it| it.map(Gate::to_string),
@@ -203,6 +208,33 @@ fn notes(
         notes.push(format!(
             "These nodes are left out of the count: {}.",
             counts.join(", ")
+        ));
+    }
+    let drifted = fleet
+        .expected()
+        .filter(|it| it.verdict.drift().next().is_some());
+    if let count @ 1.. = drifted.count() {
+        notes.push(format!(
+            "The mounts have drifted on {}; `fleet mounts` shows how.",
+            counted(count, "node")
+        ));
+    }
+    let compute = || {
+        fleet
+            .listed()
+            .map(|it| &it.verdict)
+            .filter(|it| !it.is_login_node())
+    };
+    let with = |setting| {
+        compute()
+            .filter(move |it| it.during_jobs == Some(setting))
+            .map(|it| &it.node)
+    };
+    if with(DuringJobs::Update).next().is_some() && with(DuringJobs::Wait).next().is_some() {
+        let [update, wait] =
+            [DuringJobs::Update, DuringJobs::Wait].map(|it| screen::hosts(with(it)));
+        notes.push(format!(
+            "during_jobs differs: it is update on {update}, and wait on {wait}."
         ));
     }
     let versions = fleet.program_versions();

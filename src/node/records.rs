@@ -14,7 +14,7 @@ use crate::sys::atomic::{self, Writer};
 use crate::sys::{exhausted, file, process};
 use crate::tick::rules::decision::Facts;
 use crate::tick::rules::pause::Pause;
-use crate::tick::rules::record::{Activity, Attempt, Record};
+use crate::tick::rules::record::{Activity, Attempt, Fault, Record};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -33,7 +33,12 @@ pub fn pause(settings: &Settings) -> RecordFile<Pause> {
 }
 
 pub fn activity(settings: &Settings) -> RecordFile<Activity> {
-    RecordFile::new(settings, "activity.json", atomic::VOLATILE)
+    RecordFile::volatile(settings, "activity.json")
+}
+
+/// It is under /run, because the fault may be that the disk cannot be written.
+pub fn fault(settings: &Settings) -> RecordFile<Fault> {
+    RecordFile::volatile(settings, "fault.json")
 }
 
 /// The facts without the checkpoint, and what is damaged. Damage never stops an update.
@@ -63,8 +68,18 @@ pub fn store(settings: &Settings, facts: &mut Facts, record: Record) -> Result<(
 
 /// The record's attempt, if the `check` that runs it is still alive.
 pub fn attempt_in_progress(record: &Record) -> Option<&Attempt> {
-    let (attempt, run) = record.running()?;
-    process::is_alive(&run.supervisor).then_some(attempt)
+    record.attempt.as_ref().filter(|it| is_supervised(it))
+}
+
+/// Whether an attempt or a mend is under way.
+pub fn is_at_work(record: &Record) -> bool {
+    record.attempt.iter().chain(&record.mend).any(is_supervised)
+}
+
+fn is_supervised(attempt: &Attempt) -> bool {
+    attempt
+        .run()
+        .is_some_and(|run| process::is_alive(&run.supervisor))
 }
 
 impl<T: Serialize + DeserializeOwned> RecordFile<T> {
@@ -73,6 +88,17 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
         Self {
             path,
             writer,
+            content: PhantomData,
+        }
+    }
+
+    /// A record under /run, which a boot forgets.
+    pub fn volatile(settings: &Settings, name: &str) -> Self {
+        Self {
+            path: settings
+                .root
+                .join(&format!("{}.{name}", paths::VOLATILE_RECORDS)),
+            writer: atomic::VOLATILE,
             content: PhantomData,
         }
     }

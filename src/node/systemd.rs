@@ -1,11 +1,12 @@
 //! Our units, through `systemctl`.
 
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use crate::config::Settings;
-use crate::sys::program;
+use crate::sys::program::{self, Running};
 
 pub const TIMER: &str = "pcluster-check-update.timer";
 pub const SERVICE: &str = "pcluster-check-update.service";
@@ -15,7 +16,15 @@ pub fn is_running(settings: &Settings) -> bool {
     settings.root.join("/run/systemd/system").is_dir()
 }
 
-pub fn systemctl(settings: &Settings, arguments: &[&str], limit: Duration) -> io::Result<String> {
+pub fn systemctl(settings: &Settings, arguments: &[&str]) -> io::Result<String> {
+    start_systemctl(settings, arguments, settings.time_left())?.finish()
+}
+
+pub fn start_systemctl(
+    settings: &Settings,
+    arguments: &[&str],
+    limit: Duration,
+) -> io::Result<Running> {
     if !is_running(settings) {
         return Err(io::Error::other(format!(
             "systemd is not running in {}",
@@ -23,9 +32,10 @@ pub fn systemctl(settings: &Settings, arguments: &[&str], limit: Duration) -> io
         )));
     }
     // Slurm's hooks have no PATH.
-    let program = program::find("systemctl", program::on_path())
-        .unwrap_or_else(|| settings.root.join("/bin/systemctl"));
-    program::run(Command::new(program).args(arguments), limit)
+    let usual = ["/usr/bin", "/bin"].map(|it| settings.root.join(it));
+    let program = program::find("systemctl", usual.into_iter().chain(program::on_path()));
+    let program = program.ok_or_else(|| io::Error::other("systemctl is not installed"))?;
+    Running::start(Command::new(program).args(arguments), limit)
 }
 
 pub fn timer_state(settings: &Settings) -> io::Result<String> {
@@ -34,11 +44,19 @@ pub fn timer_state(settings: &Settings) -> io::Result<String> {
 
 /// The values of one property. systemd 219 has no `--value`.
 pub fn property(settings: &Settings, unit: &str, name: &str) -> io::Result<Vec<String>> {
-    let answer = systemctl(
-        settings,
-        &["show", "--property", name, unit],
-        settings.read_timeout,
-    )?;
+    let answer = systemctl(settings, &["show", "--property", name, unit])?;
     let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned());
     Ok(answer.lines().filter_map(value).collect())
+}
+
+/// The name of a path's unit, as `systemd-escape --path` gives it.
+pub fn unit_of(path: &Path, suffix: &str) -> String {
+    let bytes = path.as_os_str().as_encoded_bytes().iter().skip(1);
+    let escaped = bytes.enumerate().map(|(index, &byte)| match byte {
+        b'/' => "-".to_owned(),
+        b'.' if index > 0 => ".".to_owned(),
+        _ if byte.is_ascii_alphanumeric() || b":_".contains(&byte) => char::from(byte).to_string(),
+        _ => format!(r"\x{byte:02x}"),
+    });
+    format!("{}.{suffix}", escaped.collect::<String>())
 }

@@ -12,10 +12,12 @@ use crate::dna;
 use crate::error::{Error, Exit, Result};
 use crate::history;
 use crate::history::rules::{Incident, RECENT};
-use crate::node::{identity, records};
+use crate::mounts::rules::comparison::problems;
+use crate::node::identity;
+use crate::node::records::{self, RecordFile};
 use crate::output;
 use crate::sys;
-use crate::tick::look::Look;
+use crate::tick::look::{Look, Purpose};
 use crate::tick::rules::record::Failure;
 
 #[derive(Serialize)]
@@ -28,12 +30,19 @@ struct Json<'a> {
 
 pub fn run(settings: &Settings, json: bool) -> Result<Exit> {
     let node_type = dna::own::read_unless_head_node(settings)?.node_type();
-    let look = Look::take(settings)?;
-    look.damage.iter().for_each(output::warn);
-    let (mut status, facts) = (look.status(settings, look.fault.as_ref()), &look.facts);
+    let look = Look::take(settings, Purpose::Show)?;
+    look.damage
+        .iter()
+        .chain(&look.mounts_problem)
+        .for_each(output::warn);
+    let (mut status, facts) = (look.lasting_status(settings), &look.facts);
     status.node_type = node_type;
     if look.is_supervised {
-        let activity = records::activity(settings).load().ok().flatten();
+        // A tick of release 0.2, which an upgrade does not interrupt, keeps it with the other records.
+        let older = RecordFile::new(settings, "activity.json", sys::atomic::VOLATILE);
+        let activity = [records::activity(settings), older]
+            .into_iter()
+            .find_map(|it| it.load().ok()?);
         status.activity = activity
             .filter(|it| Some(&it.action) == facts.record.action_group.as_ref())
             .and_then(|it| it.text);
@@ -122,6 +131,10 @@ fn render(
     row("Next retry", status.next_retry_at.map(retry));
     row("Pause", shown(&status.pause));
     row("Problem", status.reason.clone().filter(is_problem));
+    row(
+        "Drift",
+        problems(status.drift()).map(|it| format!("{it}; see `mounts`")),
+    );
     if let Some(failure) = failure {
         row("Failed at", Some(failure.at.to_string()));
         row("Last error", Some(failure.reason.clone()));

@@ -8,6 +8,7 @@ use crate::base::text::escape;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
 use crate::error::{Error, Result};
+use crate::mounts::rules::comparison::Mount;
 use crate::sys::atomic;
 
 const STATES: [State; 6] = [
@@ -85,6 +86,28 @@ fn render(status: &Status) -> String {
         "has_target",
         "1 if nothing is left to apply.",
         vec![sample(&[], u8::from(status.has_target))],
+    );
+    let mount = |it: &Mount| {
+        let labels = [
+            ("directory", it.directory.clone()),
+            ("filesystem", it.filesystem.clone()),
+            ("status", it.status.to_string()),
+        ];
+        sample(&labels, 1)
+    };
+    gauge(
+        "mount_info",
+        "The status of each EFS and FSx directory.",
+        status.mounts.iter().flatten().map(mount).collect(),
+    );
+    gauge(
+        "mount_drift",
+        "Directories that are not right, although nothing is left to apply.",
+        status
+            .mounts
+            .iter()
+            .map(|_| sample(&[], status.drift().count()))
+            .collect(),
     );
     gauge(
         "paused",

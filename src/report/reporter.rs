@@ -49,10 +49,6 @@ pub fn is_news(settings: &Settings, status: &Status) -> bool {
             .is_some_and(reported)
 }
 
-pub fn last(settings: &Settings) -> Option<Status> {
-    Some(last_report(settings).load().ok()??.report)
-}
-
 /// Fills in what a broken config file no longer says.
 pub fn recall_destinations(settings: &mut Settings) {
     let Ok(Some(last)) = last_report(settings).load() else {
@@ -78,10 +74,10 @@ pub struct Reporting {
 impl Reporting {
     pub fn start(settings: &Settings, report: Status) -> Self {
         // A failed attempt is noted as it closes. These faults have no attempt.
-        let is_fault = matches!(
-            report.failure_kind,
-            Some(FailureKind::Local | FailureKind::Config)
-        );
+        let is_fault = match report.failure_kind {
+            Some(FailureKind::Mounts) => report.applied_version == report.target_version,
+            ref kind => matches!(kind, Some(FailureKind::Local | FailureKind::Config)),
+        };
         let fault = Incident::of_report(&report).filter(|_| is_fault);
         let failures = fault.map_or_else(
             || history::own::load(settings),

@@ -1,14 +1,17 @@
-//! `slurm prolog` and `slurm epilog`. A failed prolog costs the node, so only a failed update exits 1.
+//! `slurm prolog` and `slurm epilog`. A failed prolog costs the node, so only a refusal exits 1.
+
+use std::time::{Duration, Instant};
 
 use super::jobs;
-use super::prolog::Prolog;
+use super::prolog::{Admission, Prolog};
 use super::rules::running::JobId;
 use crate::cli::{CheckFlags, SlurmCommand};
 use crate::config::Settings;
 use crate::config::flags::SettingFlags;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::node::log::Log;
 use crate::output;
+use crate::sys::signals;
 use crate::tick;
 
 pub fn run(flags: &SettingFlags, command: SlurmCommand) -> Result<Exit> {
@@ -17,41 +20,34 @@ pub fn run(flags: &SettingFlags, command: SlurmCommand) -> Result<Exit> {
         .ok()
         .and_then(|it| it.parse().ok())
         .unwrap_or(0);
-    // The timer must get its schedule back even if the config has been broken since the prolog.
+    // The service must wake even if the config has been broken since the prolog.
     let (mut settings, config_error) = Settings::load_leniently(flags);
     settings.notes_stuck_workers = true;
     let mut log = Log::holding_back(Some(&settings.log_file), false);
-    let warning = match (command, config_error) {
-        (SlurmCommand::Epilog, _) => jobs::remove(&settings, |it| it == job).map(|()| None),
+    let admission = match (command, config_error) {
+        (SlurmCommand::Epilog, _) => jobs::note_epilog(&settings, job).map(|()| Admission::Start),
         (_, Some(error)) => return Err(error),
         (SlurmCommand::Prolog { timeout }, None) => {
-            let tick = || {
-                tick::command::run(flags, CheckFlags::default());
-            };
-            Prolog {
-                settings: &settings,
-                log: &mut log,
-                job,
-                timeout: timeout.0,
-                tick: &tick,
-            }
-            .run()
+            settings.prolog_timeout = timeout.map_or(settings.prolog_timeout, |it| it.0);
+            settings.give_up_at = Some(Instant::now() + settings.prolog_timeout);
+            // Every known wait ends by then. This is for one that is not known, such as a log on hung storage.
+            let _ = signals::exit_well_after(settings.prolog_timeout + Duration::from_secs(1));
+            Prolog::run(&settings, &mut log, job, &|| {
+                _ = tick::command::run(flags, CheckFlags::default())
+            })
         }
     };
     // slurmd throws a hook's output away, so the log gets it too.
-    match warning {
-        Ok(None) => {}
-        Err(error @ Error::NotReady { .. }) => {
-            log.error(format_args!("Job {job} may not start, because {error}"));
+    let warning = match admission {
+        Ok(Admission::Start) => return Ok(Exit::Success),
+        Ok(Admission::Refusal(cause)) => {
+            log.error(format_args!("Job {job} may not start, because {cause}"));
             return Ok(Exit::Failed);
         }
-        Ok(Some(warning)) => warn(&mut log, job, warning),
-        Err(error) => warn(&mut log, job, error.to_string()),
-    }
-    Ok(Exit::Success)
-}
-
-fn warn(log: &mut Log, job: JobId, warning: String) {
+        Ok(Admission::Warning(warning)) => warning,
+        Err(error) => error.to_string(),
+    };
     log.warning(format_args!("Job {job} goes on, although {warning}"));
     output::warn(warning);
+    Ok(Exit::Success)
 }

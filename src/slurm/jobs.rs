@@ -1,174 +1,223 @@
-//! The Slurm jobs on this node, and the slower timer that goes with them.
-//!
-//! Only the timer's schedule changes, and never whether it runs. So nothing here can start a timer
-//! that an admin has stopped, or leave one stopped.
+//! What this node knows of its jobs: the prologs' notes, the `slurmstepd` processes, and Slurm's answer.
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use super::rules::running::{self, JobId};
-use crate::config::{DuringJobs, Settings, paths};
+use super::client;
+use super::rules::running::{Answer, Asked, JobId, LONGEST_DOUBT, of_step};
+use crate::config::{Settings, paths};
+use crate::dna;
 use crate::error::{Error, Result};
 use crate::node::identity;
-use crate::node::lock::Lock;
-use crate::node::log::Log;
-use crate::node::systemd::{self, TIMER};
-use crate::slurm;
-use crate::sys::{atomic, file, process, worker};
+use crate::node::records::RecordFile;
+use crate::sys::{self, atomic, file, process, worker};
 
-const SAFETY_SCHEDULE: &str = include_str!("../../units/during-jobs.conf");
-
-/// `None` if the timer has its normal schedule, because the directory is made first and removed last.
-pub fn noted(settings: &Settings) -> Result<Option<Vec<JobId>>> {
-    let directory = settings.root.join(paths::JOBS);
-    let entries = file::if_present(fs::read_dir(&directory))
-        .map_err(Error::local("list the jobs in", &directory))?;
-    Ok(entries.map(|it| {
-        it.flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect()
-    }))
+/// When to ask slurmctld, which thousands of nodes share.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ask {
+    /// It then writes nothing either.
+    Never,
+    /// Nor does its last answer count, which may be about this job: the one whose prolog wants to know.
+    ApartFrom(JobId),
+    /// Only to learn whether a noted job has ended without its epilog.
+    OfNotes,
+    Always,
 }
 
-pub fn add(settings: &Settings, job: JobId) -> Result<()> {
-    let _held = lock(settings)?;
-    write(&marker(settings, job), "")?;
-    let drop_in = settings.root.join(paths::QUIET_TIMER);
-    if systemd::is_running(settings) && !drop_in.exists() {
-        write(&drop_in, SAFETY_SCHEDULE)?;
-        reload(settings).map_err(Error::local("slow the timer down with", &drop_in))?;
+/// Slurm is asked only if no `slurmstepd` has answered, and no prolog is waiting.
+pub fn running(settings: &Settings, ask: Ask) -> Result<bool> {
+    let Notes {
+        mut noted,
+        mut waiting,
+    } = Notes::read(settings)?;
+    if let Ask::ApartFrom(job) = ask {
+        noted.retain(|it| it.0 != job);
+        waiting.push(job);
     }
-    Ok(())
-}
-
-/// After the last job, the timer gets its schedule back.
-pub fn remove(settings: &Settings, has_ended: impl Fn(JobId) -> bool) -> Result<()> {
-    if noted(settings)?.is_none() {
-        return Ok(());
+    let may_ask = matches!(ask, Ask::OfNotes | Ask::Always) && waiting.is_empty();
+    let mut is_noted = noted.iter().any(|(_, age)| *age < LONGEST_DOUBT);
+    if is_noted && !may_ask {
+        return Ok(true);
     }
-    let _held = lock(settings)?;
-    let Some(noted) = noted(settings)? else {
-        return Ok(());
-    };
-    let (ended, running): (Vec<_>, Vec<_>) = noted.into_iter().partition(|it| has_ended(*it));
-    for path in ended.into_iter().map(|it| marker(settings, it)) {
-        fs::remove_file(&path).map_err(Error::local("remove", &path))?;
+    if dna::own::read_or_empty(settings).is_login_node() {
+        return Ok(false);
     }
-    if !running.is_empty() {
-        return Ok(());
-    }
-    let drop_in = settings.root.join(paths::QUIET_TIMER);
-    let restore = || {
-        file::if_present(fs::remove_file(&drop_in))?;
-        if systemd::is_running(settings) {
-            reload(settings)?;
-        }
-        fs::remove_dir_all(settings.root.join(paths::JOBS))
-    };
-    restore().map_err(Error::local("restore the timer by removing", &drop_in))
-}
-
-/// Forgets the jobs whose epilog never ran, and returns them.
-pub fn forget_ended(settings: &Settings) -> Result<Vec<JobId>> {
-    let Some(noted) = noted(settings)? else {
-        return Ok(Vec::new());
-    };
-    // Thousands of nodes do this in the same instant, so slurmctld is asked only as a last resort.
-    let with_steps =
+    let mut steps =
         worker::run(settings.limit("/proc".as_ref()), jobs_with_steps).unwrap_or_default();
-    let in_slurm = noted
-        .iter()
-        .any(|it| !with_steps.contains(it))
-        .then(|| ask_slurm(settings).ok())
-        .flatten();
-    let mut ended = Vec::new();
-    for job in noted {
-        let path = marker(settings, job);
-        let unconfirmed_for = path
-            .metadata()
-            .and_then(|it| it.modified())
-            .ok()
-            .and_then(|it| it.elapsed().ok())
-            .unwrap_or_default();
-        match running::is_running(job, &with_steps, in_slurm.as_deref(), unconfirmed_for) {
-            Some(true) => drop(
-                fs::File::open(path).and_then(|it| it.set_modified(std::time::SystemTime::now())),
-            ),
-            Some(false) => ended.push(job),
-            None => {}
+    steps.retain(|job| !waiting.contains(job));
+    for (job, age) in noted.iter().filter(|_| may_ask) {
+        if steps.contains(job) {
+            let _ = fs::File::open(note_path(settings, *job))
+                .and_then(|it| it.set_modified(SystemTime::now()));
+        } else if *age >= LONGEST_DOUBT {
+            forget(settings, |it| it == *job)?;
         }
     }
-    remove(settings, |job| ended.contains(&job))?;
-    Ok(ended)
+    if !steps.is_empty() || !waiting.is_empty() {
+        return Ok(!steps.is_empty());
+    }
+
+    let (record, now) = (RecordFile::volatile(settings, "asked.json"), sys::now());
+    let mut asked: Option<Asked> = record.load().ok().flatten();
+    let epilog = epilog_path(settings).metadata();
+    let epilog_at = epilog
+        .map(|it| file::modified_at(&it).into())
+        .unwrap_or_default();
+    if !asked.as_ref().is_some_and(|it| it.holds(epilog_at, now)) {
+        if !may_ask || (ask == Ask::OfNotes && !is_noted) || !client::has(settings, "sinfo") {
+            return Ok(is_noted);
+        }
+        let answer = ask_slurm(settings);
+        asked = Asked::after(asked.as_ref(), answer, epilog_at, now);
+        match &asked {
+            Some(asked) => record.store(asked)?,
+            None => _ = record.remove()?,
+        }
+        if answer == Some(Answer::Idle) {
+            // A note that was made meanwhile is of a job that began after the answer.
+            forget(settings, |job| noted.iter().any(|it| it.0 == job))?;
+            return Ok(are_noted(settings));
+        }
+        is_noted |= answer.is_some();
+    }
+    Ok(is_noted || asked.is_some_and(|it| it.means_a_job(now)))
 }
 
 fn jobs_with_steps() -> io::Result<Vec<JobId>> {
-    let steps = process::all_ids()?
-        .into_iter()
-        .filter(|pid| process::name(*pid).is_some_and(|it| it == "slurmstepd"));
-    Ok(steps
-        .filter_map(|pid| running::of_step(&process::command_line(pid).ok()?.join(" ")))
-        .collect())
+    let job = |pid: i32| {
+        // The command line of a user's process can hang with the mount that it uses.
+        fs::metadata(format!("/proc/{pid}"))
+            .ok()
+            .filter(|it| it.uid() == 0)?;
+        let job = of_step(&process::command_line(pid).ok()?.join(" "))?;
+        (process::real_user(pid)? == 0).then_some(job)
+    };
+    Ok(process::all_ids()?.into_iter().filter_map(job).collect())
 }
 
-fn ask_slurm(settings: &Settings) -> io::Result<Vec<JobId>> {
+/// `squeue` would fetch every node, whatever its arguments.
+fn ask_slurm(settings: &Settings) -> Option<Answer> {
     let node = identity::name(settings);
     let arguments = [
-        "--all",
-        "--noheader",
-        "--states",
-        "RUNNING,SUSPENDED,CONFIGURING,STOPPED",
-        "--nodelist",
+        "-h",
+        "-a",
+        "-N",
+        "-n",
         node.as_str(),
-        "--format",
-        "%A",
+        "-O",
+        "CPUsState,StateComplete",
     ];
-    let answer = slurm::client::ask(settings, "squeue", &arguments)?;
-    answer
-        .split_whitespace()
-        .map(|it| it.parse().map_err(io::Error::other))
-        .collect()
+    Answer::parse(&client::ask(settings, "sinfo", &arguments).ok()?)
 }
 
-fn reload(settings: &Settings) -> io::Result<()> {
-    systemd::systemctl(settings, &["daemon-reload"], settings.read_timeout)?;
-    // A timer whose first tick fell into a job has nothing to count its interval from, and would never fire.
-    if systemd::property(settings, TIMER, "SubState")? == ["elapsed"] {
-        systemd::systemctl(settings, &["try-restart", TIMER], settings.read_timeout)?;
+#[derive(Default)]
+struct Notes {
+    /// Each with the time since its prolog, or since its `slurmstepd` was last seen.
+    noted: Vec<(JobId, Duration)>,
+    /// The jobs whose prologs are still alive.
+    waiting: Vec<JobId>,
+}
+
+impl Notes {
+    fn read(settings: &Settings) -> Result<Self> {
+        let directory = settings.root.join(paths::JOBS);
+        let entries = file::if_present(fs::read_dir(&directory))
+            .map_err(Error::local("list the jobs in", &directory))?;
+        let mut notes = Self::default();
+        for entry in entries.into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if let Ok(job) = name.parse() {
+                let age = entry
+                    .metadata()
+                    .and_then(|it| it.modified())
+                    .map(|it| it.elapsed());
+                notes
+                    .noted
+                    .extend(age.map(|it| (job, it.unwrap_or_default())));
+            } else if let Some(Ok(job)) = name.strip_suffix(".waiting").map(str::parse) {
+                let prolog = serde_json::from_slice(&fs::read(entry.path()).unwrap_or_default());
+                notes.waiting.extend(
+                    prolog
+                        .is_ok_and(|it| process::is_alive(&it))
+                        .then_some::<JobId>(job),
+                );
+            }
+        }
+        Ok(notes)
     }
+}
+
+pub fn are_noted(settings: &Settings) -> bool {
+    Notes::read(settings).is_ok_and(|it| !it.noted.is_empty())
+}
+
+pub fn note(settings: &Settings, job: JobId) -> Result<()> {
+    write(&note_path(settings, job), b"")
+}
+
+pub fn forget(settings: &Settings, has_ended: impl Fn(JobId) -> bool) -> Result<()> {
+    for (job, _) in Notes::read(settings)?
+        .noted
+        .into_iter()
+        .filter(|it| has_ended(it.0))
+    {
+        let path = note_path(settings, job);
+        file::if_present(fs::remove_file(&path)).map_err(Error::local("remove", &path))?;
+    }
+    let _ = connect_to_sleeper(settings).and_then(|socket| socket.send(&[0]));
     Ok(())
 }
 
-fn lock(settings: &Settings) -> Result<Lock> {
-    Lock::take_within(
-        settings,
-        paths::JOBS_LOCK,
-        settings.read_timeout.max(Duration::from_secs(5)),
-    )
+pub fn note_epilog(settings: &Settings, job: JobId) -> Result<()> {
+    let noted = write(&epilog_path(settings), b"\n");
+    let _ = fs::remove_file(waiting_path(settings, job));
+    forget(settings, |it| it == job).and(noted)
 }
 
-fn marker(settings: &Settings, job: JobId) -> PathBuf {
+/// It fails unless the service is asleep.
+pub fn connect_to_sleeper(settings: &Settings) -> io::Result<UnixDatagram> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    socket
+        .connect(settings.root.join(paths::SLEEPER))
+        .map(|()| socket)
+}
+
+/// While this lasts, no tick asks Slurm, and the job counts only if it is noted.
+pub struct Waiting(PathBuf);
+
+impl Waiting {
+    pub fn begin(settings: &Settings, job: JobId) -> Result<Self> {
+        let path = waiting_path(settings, job);
+        let prolog = process::identify(std::process::id()).map_err(Error::local("write", &path))?;
+        write(&path, &serde_json::to_vec(&prolog).unwrap_or_default()).map(|()| Self(path))
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+fn note_path(settings: &Settings, job: JobId) -> PathBuf {
     settings.root.join(paths::JOBS).join(job.to_string())
 }
 
-fn write(path: &std::path::Path, text: &str) -> Result<()> {
-    atomic::create_parents(path)
-        .and_then(|()| atomic::VOLATILE.replace(path, text.as_bytes()))
-        .map_err(Error::local("write", path))
+fn waiting_path(settings: &Settings, job: JobId) -> PathBuf {
+    note_path(settings, job).with_extension("waiting")
 }
 
-/// Gives the timer its schedule back if no epilog has, or if the node no longer waits for jobs.
-pub fn forget_ended_jobs(settings: &Settings, log: &mut Log) {
-    let forgotten = match settings.during_jobs {
-        DuringJobs::Wait => forget_ended(settings),
-        DuringJobs::Update => remove(settings, |_| true).map(|()| Vec::new()),
-    };
-    match forgotten {
-        Ok(jobs) => jobs
-            .iter()
-            .for_each(|job| log.warning(format_args!("Job {job} has ended without its epilog"))),
-        Err(error) => log.warning(error),
-    }
+fn epilog_path(settings: &Settings) -> PathBuf {
+    settings.root.join(paths::LAST_EPILOG)
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    atomic::create_parents(path)
+        .and_then(|()| fs::write(path, bytes))
+        .map_err(Error::local("write", path))
 }

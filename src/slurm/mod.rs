@@ -4,4 +4,6 @@ pub mod client;
 pub mod command;
 pub mod jobs;
 pub mod prolog;
+pub mod refusals;
 pub mod rules;
+pub mod sleeping;

@@ -123,6 +123,11 @@ impl Writer {
 }
 
 impl Staged<'_> {
+    /// As `commit`, but it fails if the name is taken.
+    pub fn link(self) -> io::Result<()> {
+        fs::hard_link(self.temporary.path(), self.path)
+    }
+
     pub fn commit(self) -> io::Result<()> {
         failpoint::reach("rename", self.path)?;
         self.temporary.persist(self.path)?;
@@ -132,6 +137,21 @@ impl Staged<'_> {
             Ok(())
         }
     }
+}
+
+/// Replaces another program's file, and keeps its mode, its owner and its SELinux label.
+pub fn rewrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    const LABEL: &str = "security.selinux";
+    let Some(path) = if_present(path.canonicalize())? else {
+        return PUBLIC.replace_through_links(path, bytes);
+    };
+    let staged = Writer::keeping((&path.metadata()?).into()).stage(&path, bytes)?;
+    // A filesystem without labels answers with an error.
+    if let Ok(Some(label)) = xattr::get(&path, LABEL) {
+        xattr::set(staged.temporary.path(), LABEL, &label)?;
+        staged.temporary.as_file().sync_all()?;
+    }
+    staged.commit()
 }
 
 /// Whether there was a file to remove.

@@ -1,33 +1,22 @@
 //! The kernel's mount table. Reading it touches no mount point, so it cannot hang.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::Path;
 
-use procfs::process::MountInfo;
+use super::file;
+use crate::base::mountinfo::{self, Row};
 
-pub fn read() -> io::Result<Vec<MountInfo>> {
+pub const PATH: &str = "/proc/self/mountinfo";
+const MAX_BYTES: u64 = 256 << 20;
+
+pub fn read(path: &Path) -> io::Result<String> {
+    let bytes = file::read_up_to(file::open(path)?.0, MAX_BYTES)?;
     // Any user can name a FUSE mount with bytes that are not text.
-    let bytes = std::fs::read("/proc/self/mountinfo")?;
-    let row = |line| {
-        let mut row = MountInfo::from_line(line).map_err(io::Error::other)?;
-        row.mount_point = unescape(&row.mount_point.to_string_lossy());
-        Ok(row)
-    };
-    String::from_utf8_lossy(&bytes).lines().map(row).collect()
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The mount table and /etc/fstab spell white space and backslashes in octal.
-pub fn unescape(path: &str) -> PathBuf {
-    let escapes = [
-        (r"\040", " "),
-        (r"\011", "\t"),
-        (r"\012", "\n"),
-        (r"\134", r"\"),
-    ];
-    escapes
-        .iter()
-        .fold(path.to_owned(), |path, (octal, plain)| {
-            path.replace(octal, plain)
-        })
-        .into()
+pub fn with_rows<T>(look: impl FnOnce(Vec<Row>) -> T) -> io::Result<T> {
+    mountinfo::parse(&read(PATH.as_ref())?)
+        .map(look)
+        .map_err(io::Error::other)
 }

@@ -42,8 +42,12 @@ pub fn is_alive(process: &ProcessIdentity) -> bool {
         }
 }
 
-pub fn name(pid: i32) -> Option<String> {
-    Some(stat(pid).ok()?.comm)
+pub fn real_user(pid: i32) -> Option<u32> {
+    Some(Process::new(pid).ok()?.status().ok()?.ruid)
+}
+
+pub fn cgroup(pid: i32) -> Option<String> {
+    std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()
 }
 
 pub fn is_stopped(pid: i32) -> bool {

@@ -2,14 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
-use super::file;
 use super::process::describe_exit;
+use super::{file, raw};
 use crate::base::text::shorten;
 use crate::base::time::spoken;
 
@@ -53,6 +56,7 @@ impl Running {
             .stdin(Stdio::null())
             .stdout(outputs[0].try_clone()?)
             .stderr(outputs[1].try_clone()?);
+        raw::end_with_parent(command.process_group(0));
         let child = command
             .spawn()
             .map_err(|error| io::Error::other(format!("{name} could not start: {error}")))?;
@@ -63,6 +67,10 @@ impl Running {
             limit,
             started: Instant::now(),
         })
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
     }
 
     /// `None` at the deadline. It polls, because a forked worker may not use wait-timeout.
@@ -108,6 +116,13 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.try_wait());
+        // A wrapper script's children would otherwise outlive the deadline.
+        if !self.has_ended() {
+            let _ = killpg(
+                Pid::from_raw(self.child.id().cast_signed()),
+                Signal::SIGKILL,
+            );
+            let _ = self.child.try_wait();
+        }
     }
 }

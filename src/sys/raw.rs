@@ -121,6 +121,17 @@ where
     unsafe { setup.pre_exec(in_child) }.spawn()
 }
 
+/// For a program in a process group of its own, which Ctrl-C no longer reaches.
+pub fn end_with_parent(command: &mut Command) {
+    let in_child = || {
+        Ok(nix::sys::prctl::set_pdeathsig(
+            nix::sys::signal::Signal::SIGKILL,
+        )?)
+    };
+    // SAFETY: the closure makes one system call and allocates nothing, so it is async-signal-safe.
+    unsafe { command.pre_exec(in_child) };
+}
+
 /// The kernel keeps two links to the task directory, and one more for each thread. That costs an
 /// idle tick far less than parsing a status file.
 fn require_one_thread() -> io::Result<()> {

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM};
 
 use super::raw;
 
@@ -26,4 +27,15 @@ impl StopSignals {
         let signal = self.0.load(Ordering::Relaxed);
         i32::try_from(signal).ok().filter(|&signal| signal != 0)
     }
+}
+
+/// From now on, `signal` ends the process at once, with status 0.
+pub fn exit_well_on(signal: i32) -> io::Result<()> {
+    signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into())).map(drop)
+}
+
+pub fn exit_well_after(time: Duration) -> io::Result<()> {
+    exit_well_on(SIGALRM)?;
+    nix::unistd::alarm::set((time.as_secs_f64().ceil() as u32).max(1));
+    Ok(())
 }

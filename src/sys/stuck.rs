@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::{atomic, file, mount_table, process};
+use crate::base::mountinfo::Row;
 use crate::base::process::ProcessIdentity;
 use crate::base::time::spoken;
 
@@ -18,7 +19,7 @@ struct Note {
     worker: ProcessIdentity,
     place: PathBuf,
     /// After a fresh mount the place may answer, although the old workers never return.
-    mounts: Vec<i32>,
+    mounts: Vec<u64>,
 }
 
 /// `path` has the notes of the stuck workers.
@@ -64,9 +65,8 @@ fn living(path: &Path) -> Option<Vec<Note>> {
 }
 
 /// `place` may lead through a link to any mount. Only each login's own tmpfs is left out.
-fn mounts(place: &Path) -> Vec<i32> {
-    let rows = mount_table::read().unwrap_or_default().into_iter();
-    rows.filter(|it| it.fs_type != "tmpfs" || place.starts_with(&it.mount_point))
-        .map(|it| it.mnt_id)
-        .collect()
+fn mounts(place: &Path) -> Vec<u64> {
+    let matters = |it: &&Row| it.filesystem_type != "tmpfs" || place.starts_with(&it.point);
+    mount_table::with_rows(|rows| rows.iter().filter(matters).map(|it| it.id).collect())
+        .unwrap_or_default()
 }

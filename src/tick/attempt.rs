@@ -16,7 +16,7 @@ use crate::config::{Action, Settings, paths};
 use crate::dna;
 use crate::dna::rules::Dna;
 use crate::error::{Error, Result};
-use crate::mounts::upkeep;
+use crate::mounts::{self, upkeep};
 use crate::node::{checkpoint, records};
 use crate::sys::{self, process};
 
@@ -44,7 +44,8 @@ impl Tick<'_> {
         // Staged first, so that a full or read-only disk is found while nothing has changed.
         let new_checkpoint = checkpoint::stage(&settings.checkpoint_file, version)?;
         let (ledger, mapping) = if runs_chef {
-            upkeep::prepare(settings, &self.look.facts, version, &dna, self.log)?
+            let trigger = self.look.trigger.clone().unwrap_or_default();
+            upkeep::prepare(settings, &self.look.facts, &trigger, &dna, self.log)?
         } else {
             Default::default()
         };
@@ -62,12 +63,9 @@ impl Tick<'_> {
         // The child exists before the record, so that one write holds both the attempt and its group.
         let body = child_body(settings, &action, version, &self.look.facts, number);
         let child = Supervised::hold(body).map_err(Error::NoProcess)?;
-        let started_at = sys::now();
         let run = Run {
-            started_at,
-            deadline: started_at.plus(limit),
-            supervisor: process::identify(std::process::id()).map_err(Error::NoProcess)?,
             chef_log: chef_log.as_ref().map(|log| log.mark.clone()),
+            ..run_for(limit)?
         };
         let record = Record {
             applied_version: self.look.facts.applied_version().cloned(),
@@ -84,7 +82,7 @@ impl Tick<'_> {
         };
         records::store(settings, &mut self.look.facts, record)?;
         if let Some(mapping) = mapping {
-            upkeep::rewrite(settings, &mapping, self.log)?;
+            mounts::files::write_mapping(settings, &mapping, self.log)?;
         }
         new_checkpoint
             .commit()
@@ -121,7 +119,7 @@ impl Tick<'_> {
         records::store(self.settings, facts, Record { mounts, ..before })
     }
 
-    fn time_limit(&mut self, dna: &Dna) -> Duration {
+    pub(super) fn time_limit(&mut self, dna: &Dna) -> Duration {
         let from_dna = || {
             Timeout::try_from(dna.bootstrap_timeout()?.clone())
                 .map(|it| it.0)
@@ -139,6 +137,17 @@ impl Tick<'_> {
             .or_else(from_dna)
             .unwrap_or(DEFAULT_BOOTSTRAP_TIMEOUT)
     }
+}
+
+/// A run that this process supervises from now on.
+pub fn run_for(limit: Duration) -> Result<Run> {
+    let started_at = sys::now();
+    Ok(Run {
+        started_at,
+        deadline: started_at.plus(limit),
+        supervisor: process::identify(std::process::id()).map_err(Error::NoProcess)?,
+        chef_log: None,
+    })
 }
 
 /// What the child does once it is released.

@@ -13,15 +13,12 @@ use crate::history;
 use crate::history::rules::Incident;
 use crate::mounts::rules::ledger::Ledger;
 use crate::mounts::upkeep;
-use crate::node::log::Log;
 use crate::node::{checkpoint, identity, records};
-use crate::sys;
 
 /// How an attempt came out. Finding that out changes nothing.
 pub struct Outcome {
     pub evidence: Evidence,
     ledger: Ledger,
-    warnings: Vec<String>,
 }
 
 impl Outcome {
@@ -34,7 +31,7 @@ impl Outcome {
         chef_log: &LogReader,
         output: &LogReader,
     ) -> Self {
-        let (mut ledger, mut warnings) = (facts.record.mounts.clone(), Vec::new());
+        let mut ledger = facts.record.mounts.clone();
         let proof = facts.record.action_runs_chef.then(|| {
             let mut proof = Proof::new(
                 chef_log,
@@ -48,9 +45,7 @@ impl Outcome {
                     path.display()
                 ));
             }
-            let findings;
-            (ledger, findings) = upkeep::conclude(settings, facts, target, &proof);
-            (proof.undone, warnings) = (findings.undone, findings.warnings);
+            (ledger, proof.mapping_problem) = upkeep::conclude(settings, facts, &proof);
             proof
         });
         let evidence = Evidence {
@@ -61,11 +56,7 @@ impl Outcome {
             failed_step: None,
             last_output: Vec::new(),
         };
-        Self {
-            evidence,
-            ledger,
-            warnings,
-        }
+        Self { evidence, ledger }
     }
 
     /// The record is written last: until then a kill leaves an unfinished attempt, which runs again.
@@ -74,21 +65,12 @@ impl Outcome {
         settings: &Settings,
         facts: &mut Facts,
         failure: Option<Failure>,
-        log: &mut Log,
     ) -> Result<()> {
         let mut record = facts.record.clone();
         let Some(attempt) = &mut record.attempt else {
             return Ok(());
         };
-        for warning in self.warnings {
-            log.warning(format_args!("Chef has finished, but {warning}"));
-        }
-        let skipped = self
-            .ledger
-            .missing()
-            .filter(|_| failure.is_none())
-            .map(|it| Failure::of_skipped_mounts(it, sys::now()));
-        if let Some(failure) = failure.as_ref().or(skipped.as_ref()) {
+        if let Some(failure) = &failure {
             history::own::add(
                 settings,
                 Incident::of_attempt(identity::name(settings), attempt, failure),

@@ -8,6 +8,7 @@ use crate::error::{Error, Exit};
 use crate::node::lock::Lock;
 use crate::node::log::Log;
 use crate::report::reporter;
+use crate::slurm::sleeping;
 
 pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     let (mut settings, config_error) = Settings::load_leniently(setting_flags);
@@ -26,6 +27,8 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     });
     log.flush();
 
+    // Decided before the tick, so that the tick's report says that jobs are running.
+    let will_sleep = config_error.is_none() && !flags.dry_run && sleeping::is_due(&settings);
     let result = match config_error {
         Some(error @ Error::Config { .. }) if !flags.dry_run => {
             reporter::recall_destinations(&mut settings);
@@ -51,5 +54,11 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
         "Update check completed with exit code {}",
         exit as u8
     ));
+    if will_sleep {
+        log.flush();
+        if let Err(error) = sleeping::sleep(&settings) {
+            log.warning(format_args!("cannot sleep through the job: {error}"));
+        }
+    }
     exit
 }

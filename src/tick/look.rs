@@ -2,33 +2,47 @@
 
 use std::io;
 
-use super::rules::decision::Facts;
+use super::rules::decision::{Decision, Facts, decide};
 use super::rules::hold::Gating;
 use crate::base::version::{Trigger, Version};
-use crate::config::{DuringJobs, Settings};
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::mounts::upkeep;
+use crate::mounts::rules::ledger::Debt;
+use crate::mounts::upkeep::Review;
 use crate::node::{checkpoint, identity, records};
-use crate::report::rules::{FailureKind, Status};
+use crate::report::rules::{DuringJobs, FailureKind, Status};
 use crate::rollout::gate_file;
 use crate::shared::trigger;
-use crate::slurm::jobs;
+use crate::slurm::jobs::{self, Ask};
+use crate::slurm::rules::running::JobId;
 use crate::sys::{self, process};
 
 pub struct Look {
     pub facts: Facts,
     /// `None` if it cannot be read.
     pub trigger: Option<Trigger>,
-    /// The process that runs the record's attempt is alive.
+    /// The process that runs the record's attempt or mend is alive.
     pub is_supervised: bool,
     /// The records that cannot be read.
     pub damage: Vec<String>,
+    /// `None` where the mounts are not compared, or cannot be.
+    pub review: Option<Review>,
+    pub mounts_problem: Option<String>,
     /// Why the trigger, the checkpoint or the gate cannot be read.
     pub fault: Option<Error>,
 }
 
+/// Only a look that may lead to a start asks Slurm.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Show,
+    Prolog(JobId),
+    Start,
+    Force,
+}
+
 impl Look {
-    pub fn take(settings: &Settings) -> Result<Self> {
+    pub fn take(settings: &Settings, purpose: Purpose) -> Result<Self> {
         let mut tries_left = 5;
         let mut look = loop {
             let look = Self::read_files(settings)?;
@@ -39,12 +53,69 @@ impl Look {
             }
             tries_left -= 1;
         };
-        look.read_local_holds(settings)?;
-        upkeep::recheck(settings, &mut look.facts)?;
-        if look.fault.is_none() && !look.is_supervised {
+        look.facts.during_jobs = settings.during_jobs;
+        look.review_mounts(settings);
+        let ask = match purpose {
+            Purpose::Show => Ask::Never,
+            Purpose::Prolog(job) => Ask::ApartFrom(job),
+            Purpose::Start | Purpose::Force => Ask::OfNotes,
+        };
+        let force = purpose == Purpose::Force;
+        let is_safety_tick = settings.during_jobs == DuringJobs::Wait && jobs::are_noted(settings);
+        if is_safety_tick || look.would_yield_to_a_job(force) {
+            look.facts.jobs_running = jobs::running(settings, ask)?;
+        }
+        if look.fault.is_none() && !look.is_supervised && !force {
             look.fault = look.ask_gate(settings).err();
         }
+        // Last, so that the nodes which a gate holds cost slurmctld nothing.
+        if ask == Ask::OfNotes && look.fault.is_none() && look.would_yield_to_a_job(force) {
+            look.facts.jobs_running = jobs::running(settings, Ask::Always)?;
+        }
         Ok(look)
+    }
+
+    /// For whoever is not a tick: a fault that stopped the last tick lasts until one gets past it.
+    pub fn lasting_status(&self, settings: &Settings) -> Status {
+        let stored = records::fault(settings).load().ok().flatten();
+        let lasting = stored
+            .filter(|_| !self.is_supervised)
+            .map(|it| Error::Lasting(it.cause));
+        self.status(settings, self.fault.as_ref().or(lasting.as_ref()))
+    }
+
+    /// Whether the node is about to start something that a job would hold back.
+    fn would_yield_to_a_job(&self, force: bool) -> bool {
+        match decide(self.target(), &self.facts, force, sys::now()) {
+            Decision::Run(..) => self.facts.during_jobs == DuringJobs::Wait,
+            decision => decision == Decision::Mend,
+        }
+    }
+
+    /// Nothing is mended on a file that cannot be read, and what is owed then stays so.
+    pub fn review_mounts(&mut self, settings: &Settings) {
+        let review = Review::take(settings, &self.facts, self.trigger.as_ref());
+        self.mounts_problem = review
+            .as_ref()
+            .err()
+            .map(|error| format!("the mounts cannot be checked: {error}"));
+        self.review = review.ok().flatten();
+        let owes = self.facts.ledger().is_some_and(|it| !it.owed.is_empty());
+        let mut debt = match &self.review {
+            Some(Review { ledger, sight }) => ledger.debt(&sight.directories),
+            None => Debt {
+                serious: self.mounts_problem.clone().filter(|_| owes),
+                is_stuck: true,
+                is_mendable: false,
+            },
+        };
+        if !settings.mend_mounts && std::mem::take(&mut debt.is_mendable) {
+            debt.is_stuck = true;
+            debt.serious = debt
+                .serious
+                .map(|it| it + "; mend_mounts is off, so run `mounts mend`");
+        }
+        self.facts.debt = debt;
     }
 
     fn read_files(settings: &Settings) -> Result<Self> {
@@ -68,7 +139,9 @@ impl Look {
             Ok(trigger) => (Some(trigger), checkpoint.err()),
         };
         Ok(Self {
-            is_supervised: records::attempt_in_progress(&facts.record).is_some(),
+            is_supervised: records::is_at_work(&facts.record),
+            review: None,
+            mounts_problem: None,
             facts,
             trigger,
             damage,
@@ -86,8 +159,8 @@ impl Look {
             .load_unless_damaged()?
             .ok()
             .flatten();
-        self.facts.jobs_running = settings.during_jobs == DuringJobs::Wait
-            && jobs::noted(settings)?.is_some_and(|it| !it.is_empty());
+        self.facts.jobs_running =
+            settings.during_jobs == DuringJobs::Wait && jobs::running(settings, Ask::Never)?;
         Ok(())
     }
 
@@ -143,6 +216,9 @@ impl Look {
         let status = Status {
             program_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             boot_id: process::current_boot().ok(),
+            jobs_running: settings.during_jobs == DuringJobs::Wait && jobs::are_noted(settings),
+            mounts: self.review.as_ref().map(|it| it.sight.compare()),
+            mends_mounts: settings.mend_mounts,
             ..Status::of(name, trigger, &self.facts, self.is_supervised, sys::now())
         };
         match fault {

@@ -4,13 +4,16 @@ mod attempt;
 mod closing;
 pub mod command;
 pub mod look;
+pub mod mend;
 pub mod recovery;
 pub mod rules;
 mod watching;
 
-use self::look::Look;
+use self::look::{Look, Purpose};
 use self::rules::decision::{Decision, decide};
 use self::rules::hold::{Gating, Hold};
+use self::rules::record::Fault;
+use crate::base::format::Format;
 use crate::base::version::{Checkpoint, Version};
 use crate::config::Settings;
 use crate::dna;
@@ -22,7 +25,7 @@ use crate::report::reporter::{self, Reporting};
 use crate::report::rules::view::TRIGGER_IS_GONE;
 use crate::report::rules::{State, Status};
 use crate::shared::trigger;
-use crate::slurm::jobs;
+use crate::slurm::sleeping;
 use crate::sys;
 
 pub struct Tick<'a> {
@@ -30,24 +33,36 @@ pub struct Tick<'a> {
     log: &'a mut Log,
     /// Its facts are kept equal to what is on disk.
     look: Look,
+    /// This tick's Chef run has been through the whole recipe for its version.
+    has_converged: bool,
+}
+
+enum Work {
+    None,
+    Attempt(Version),
+    Mend,
 }
 
 impl<'a> Tick<'a> {
-    fn new(settings: &'a Settings, log: &'a mut Log) -> Result<Self> {
-        let look = Look::take(settings)?;
+    fn new(settings: &'a Settings, log: &'a mut Log, purpose: Purpose) -> Result<Self> {
+        let look = Look::take(settings, purpose)?;
         look.damage.iter().for_each(|damage| log.warning(damage));
         let mut tick = Self {
             settings,
             log,
             look,
+            has_converged: false,
         };
         tick.log_inputs();
         Ok(tick)
     }
 
     pub fn rehearse(settings: &'a Settings, log: &'a mut Log, force: bool) -> Result<()> {
-        let mut tick = Self::new(settings, log)?;
-        tick.check_inputs(force)?;
+        let mut tick = Self::new(settings, log, Purpose::Show)?;
+        // `--force` passes the gate, even one that cannot be read.
+        if !force || tick.look.facts.gating == Gating::None {
+            tick.look.fault.take().map_or(Ok(()), Err)?;
+        }
         dna::own::read_unless_head_node(settings)?;
         let Self { look, log, .. } = tick;
         match records::attempt_in_progress(&look.facts.record) {
@@ -65,10 +80,20 @@ impl<'a> Tick<'a> {
 
     /// The caller holds the lock.
     pub fn perform(settings: &'a Settings, log: &'a mut Log, force: bool) -> Result<()> {
-        jobs::forget_ended_jobs(settings, log);
+        if let Err(error) = sleeping::undo_slowed_timer(settings) {
+            log.warning(error);
+        }
         // A survivor is ended even if storage hangs, and reported even if it cannot be ended.
         let recovered = recovery::recover(settings, log);
-        let mut tick = Self::new(settings, log)?;
+        let mut tick = Self::new(
+            settings,
+            log,
+            if force {
+                Purpose::Force
+            } else {
+                Purpose::Start
+            },
+        )?;
         if let (Err(_), Some(also)) = (&recovered, &tick.look.fault) {
             tick.log.error(also);
         }
@@ -80,10 +105,19 @@ impl<'a> Tick<'a> {
             | Err(
                 Error::AttemptFailed { .. }
                 | Error::RetryNotDue(_)
-                | Error::MountsMissing(_)
+                | Error::Mounts(_)
                 | Error::ForcedWhileHeld(_),
             ) => None,
             Err(fault) => Some(fault),
+        };
+        let record = records::fault(settings);
+        let _ = match fault.filter(|it| !matches!(it, Error::Shared { .. })) {
+            Some(fault) => record.store(&Fault {
+                format: Format,
+                cause: fault.to_string(),
+            }),
+            None if matches!(record.load(), Ok(None)) => Ok(()),
+            None => record.remove().map(drop),
         };
         tick.tell_and_wait(fault)?;
         result
@@ -96,7 +130,7 @@ impl<'a> Tick<'a> {
         broken_config: Option<&Error>,
     ) -> Result<()> {
         dna::own::read_unless_head_node(settings)?;
-        let mut tick = Self::new(settings, log)?;
+        let mut tick = Self::new(settings, log, Purpose::Show)?;
         if let Some(also) = &tick.look.fault {
             tick.log.warning(also);
         }
@@ -104,27 +138,22 @@ impl<'a> Tick<'a> {
     }
 
     fn update(&mut self, force: bool) -> Result<()> {
-        self.check_inputs(force)?;
-        let stored = records::load_facts(self.settings)?.0.record;
-        if stored != self.look.facts.record {
-            records::state(self.settings).store(&self.look.facts.record)?;
+        self.look.fault.take().map_or(Ok(()), Err)?;
+        self.keep_mounts(false)?;
+        let attempted = match self.decide(force)? {
+            Work::None => return Ok(()),
+            Work::Mend => return self.mend_what_is_owed(),
+            Work::Attempt(version) => self.attempt(&version, force),
+        };
+        if matches!(attempted, Ok(()) | Err(Error::AttemptFailed { .. })) {
+            let mended = self.mend_after_attempt();
+            return attempted.and(mended);
         }
-        match self.decide(force)? {
-            Some(version) => self.attempt(&version, force),
-            None => Ok(()),
-        }
+        attempted
     }
 
-    /// `--force` passes the gate, even one that cannot be read.
-    fn check_inputs(&mut self, force: bool) -> Result<()> {
-        if force && std::mem::take(&mut self.look.facts.gating) != Gating::None {
-            return Ok(());
-        }
-        self.look.fault.take().map_or(Ok(()), Err)
-    }
-
-    /// Logs the decision, and returns the version if its action is to run.
-    fn decide(&mut self, force: bool) -> Result<Option<Version>> {
+    /// Logs the decision.
+    fn decide(&mut self, force: bool) -> Result<Work> {
         let decision = decide(self.look.target(), &self.look.facts, force, sys::now());
         self.log.info(format_args!("Decision: {decision}"));
         if !matches!(decision, Decision::NothingPublished | Decision::UpToDate(_)) {
@@ -137,15 +166,18 @@ impl<'a> Tick<'a> {
             Decision::Held(_) if force => Err(Error::ForcedWhileHeld(
                 "a pause; run `pcluster-check-update resume` first",
             )),
-            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => Ok(None),
-            Decision::MountsMissing(_) => Err(Error::MountsMissing(
-                self.look.facts.missing_mounts().unwrap_or_default(),
+            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => {
+                Ok(Work::None)
+            }
+            Decision::Mend => Ok(Work::Mend),
+            Decision::MountsWrong => Err(Error::Mounts(
+                self.look.facts.mounts_failure().unwrap_or_default(),
             )),
             Decision::RetryNotDue(attempt, _) => {
                 let reason = attempt.last_failure.as_ref().map(|it| it.reason.clone());
                 Err(Error::RetryNotDue(reason.unwrap_or_default()))
             }
-            Decision::Run(version, _) => Ok(Some(version.clone())),
+            Decision::Run(version, _) => Ok(Work::Attempt(version.clone())),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Cleans up after a run that was killed. The caller holds the lock, so that run is dead.
 
 use super::closing::Outcome;
+use super::rules::record::Failure;
 use crate::action::leftovers;
 use crate::action::rules::outcome::Ending;
 use crate::chef::log::ChefLog;
@@ -32,6 +33,13 @@ pub fn recover(settings: &Settings, log: &mut Log) -> Result<()> {
         }
         std::thread::sleep(time);
     });
+    if let Some(mend) = facts.record.mend.as_mut().filter(|it| it.run().is_some()) {
+        log.warning("The last mend never finished");
+        mend.interrupt(Failure::of_mend(
+            "it was interrupted and never finished",
+            sys::now(),
+        ));
+    }
     match stored.running().filter(|_| ended.is_ok()) {
         Some((attempt, run)) => {
             log.warning(format_args!(
@@ -55,7 +63,7 @@ pub fn recover(settings: &Settings, log: &mut Log) -> Result<()> {
                 log.info("Its Chef run had completed, so its changes to the mounts stand");
             }
             let failure = outcome.evidence.failure(sys::now());
-            outcome.close(settings, facts, failure, log)
+            outcome.close(settings, facts, failure)
         }
         None if facts.record != stored => ended.and(records::state(settings).store(&facts.record)),
         None => ended,

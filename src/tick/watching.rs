@@ -158,23 +158,23 @@ impl Tick<'_> {
         let Started {
             version, number, ..
         } = started;
+        self.has_converged = outcome.evidence.work_is_done();
         let failure = outcome.evidence.failure(sys::now());
         let reason = failure.as_ref().map(|failure| failure.reason.clone());
-        if let Err(source) = outcome.close(self.settings, &mut self.look.facts, failure, self.log) {
+        if let Err(source) = outcome.close(self.settings, &mut self.look.facts, failure) {
             let outcome = reason.unwrap_or_else(|| "the action succeeded".to_owned());
             return Err(Error::Unrecorded {
                 outcome,
                 source: Box::new(source),
             });
         }
-        match (reason, self.look.facts.missing_mounts()) {
-            (Some(reason), _) => Err(Error::AttemptFailed {
+        match reason {
+            Some(reason) => Err(Error::AttemptFailed {
                 number: *number,
                 version: version.to_string(),
                 reason,
             }),
-            (None, Some(missing)) => Err(Error::MountsMissing(missing)),
-            (None, None) => {
+            None => {
                 self.log
                     .info(format_args!("The action succeeded; {version} is applied"));
                 Ok(())

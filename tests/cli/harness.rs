@@ -30,6 +30,7 @@ pub const LOG: &str = "var/log/parallelcluster/pcluster-check-update.log";
 pub const CHEF_LOG: &str = "var/log/chef-client.log";
 pub const RECORDS: &str = "var/lib/pcluster-check-update";
 pub const STATE: &str = "var/lib/pcluster-check-update/state.json";
+pub const JOBS: &str = "run/pcluster-check-update.jobs";
 pub const LOCK: &str = "run/pcluster-check-update.lock";
 
 /// Shell that notes its process id, then blocks until `go` exists or the test has ended.

@@ -3,6 +3,7 @@
 mod action;
 mod builtin;
 mod chef;
+mod cookbook;
 mod crash;
 mod dna_share;
 mod doctor;
@@ -11,6 +12,7 @@ mod harness;
 mod history;
 mod host;
 mod log;
+mod mounts;
 mod overlap;
 mod pause;
 mod proof;

@@ -128,7 +128,7 @@ fn a_fleet_can_run_both_releases() {
     node.run(&["fleet"])
         .exits(1)
         .prints("2 failed  n[1-2]  mount.nfs: access denied\n")
-        .prints("Program versions: 0.1 on 1 node, 0.2");
+        .prints("Program versions: 0.1 on 1 node, 0.3");
     node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
     node.run(&["fleet", "history"])
         .exits(0)
@@ -168,7 +168,11 @@ fn a_missing_mount_and_its_report_still_open() {
         &node.run(&["fleet", "--json"]).json()["nodes"][0],
         node.json(REPORT),
     );
-    assert_eq!(node.status()["reason"], node.json(REPORT)["reason"]);
+    node.write(crate::cookbook::TABLE, "");
+    assert_keys(
+        &node.status(),
+        json!({"state": "pending", "reason": "/b (fs-b): nothing is mounted there"}),
+    );
 
     install_0_2(
         &node,
@@ -201,6 +205,7 @@ fn a_running_attempt_keeps_its_activity_and_its_mounts() {
     tick.kill();
 
     // There is no mapping file, so only the record can say what it held.
+    node.write(crate::cookbook::TABLE, "");
     node.configure(json!({"action_runs_chef": true}));
     node.action("");
     node.publish("v2");

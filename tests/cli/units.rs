@@ -4,7 +4,6 @@ const SERVICE: &str = include_str!("../../units/pcluster-check-update.service");
 const DROP_IN: &str = include_str!("../../units/pcluster-check-update.service.d/50-take-over.conf");
 const TIMER: &str = include_str!("../../units/pcluster-check-update.timer");
 const ALIGNED: &str = include_str!("../../units/aligned-timer.conf");
-const DURING_JOBS: &str = include_str!("../../units/during-jobs.conf");
 const UNITS_PAGE: &str = include_str!("../../docs/units.md");
 
 fn directives(unit: &str) -> Vec<&str> {
@@ -39,7 +38,7 @@ fn the_timer_has_parallelclusters_schedule() {
 fn every_directive_is_in_the_table_of_systemd_versions() {
     let table = UNITS_PAGE.split_once("## Directives").unwrap().1;
     let rows: Vec<_> = table.lines().filter(|line| line.starts_with('|')).collect();
-    for directive in [SERVICE, DROP_IN, TIMER, ALIGNED, DURING_JOBS]
+    for directive in [SERVICE, DROP_IN, TIMER, ALIGNED]
         .into_iter()
         .flat_map(directives)
     {

@@ -23,17 +23,9 @@ pub struct Own {
 }
 
 pub fn read_own(settings: &Settings) -> Result<Own, String> {
-    let broken = |problem: &str| {
-        format!(
-            "{} {problem}; copy it from another node of the same compute resource or login pool, or replace this node",
-            settings.root.join(paths::NODE_DNA).display()
-        )
-    };
-    let (dna, ownership) = dna::own::read(settings)
-        .map_err(|error| broken(&format!("is unusable ({error})")))?
-        .ok_or_else(|| broken("does not exist"))?;
-    dna.launch_template_id()
-        .ok_or_else(|| broken("has no usable cluster.launch_template_id"))?;
+    let (dna, ownership) = dna::own::require(settings)?;
+    let no_template = || dna::own::unusable(settings, "has no usable cluster.launch_template_id");
+    dna.launch_template_id().ok_or_else(no_template)?;
     Ok(Own { dna, ownership })
 }
 

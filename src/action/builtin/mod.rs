@@ -13,9 +13,9 @@ use super::saved_files;
 use crate::base::text::{escape, shorten};
 use crate::base::version::Version;
 use crate::chef::log::ChefLog;
-use crate::chef::rules::Run;
+use crate::chef::rules::{Run, UPDATE_RECIPE};
 use crate::chef::runner::{self, Runner};
-use crate::config::{Action, Settings};
+use crate::config::{Action, Settings, paths};
 use crate::report::rules::MAX_REASON_BYTES;
 
 const PREFIX: &str = "builtin: ";
@@ -67,7 +67,10 @@ fn steps(
 fn run_chef(settings: &Settings, runner: &Runner) -> Result<(), String> {
     say("running cinc-client");
     let mut log = ChefLog::at_end(settings);
-    let (result, log) = (runner.chef(), log.read());
+    let (result, log) = (
+        runner.chef(&settings.root.join(paths::NODE_DNA), UPDATE_RECIPE),
+        log.read(),
+    );
     // Another run, whose lock this one waited for, may have failed in the same log.
     let own = log
         .own_run()

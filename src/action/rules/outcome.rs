@@ -47,10 +47,10 @@ pub struct Evidence {
 
 #[derive(Default)]
 pub struct Proof {
-    /// Whether the attempt's own Chef run is in the log. `verdict` and `reached_mounts` are that run's.
+    /// Whether the attempt's own Chef run is in the log. `verdict` and `mounted` are that run's.
     pub has_begun: bool,
     pub verdict: Verdict,
-    pub reached_mounts: BTreeSet<String>,
+    pub mounted: BTreeSet<String>,
     pub activity: Option<String>,
     /// A fatal error outside the run: before it began, or only in the action's output.
     pub stray_fatal: Option<String>,
@@ -58,8 +58,8 @@ pub struct Proof {
     pub dna_version: Option<Version>,
     /// What is wrong with its dna file on shared storage, which the stock script waits for.
     pub shared_dna_problem: Option<String>,
-    /// What is wrong with the mounts, and a retry can mend.
-    pub undone: Vec<String>,
+    /// Why the mapping file that Chef has left cannot be used.
+    pub mapping_problem: Option<String>,
 }
 
 impl Proof {
@@ -69,7 +69,7 @@ impl Proof {
         Self {
             has_begun: run.is_some(),
             verdict: run.map(Run::verdict).unwrap_or_default(),
-            reached_mounts: run.map(|it| it.reached_mounts.clone()).unwrap_or_default(),
+            mounted: run.map(|it| it.mounted.clone()).unwrap_or_default(),
             activity: chef_activity(log),
             stray_fatal: output
                 .verdict()
@@ -130,7 +130,7 @@ impl Evidence {
                 Some(proof) => {
                     proof.converged_on(&self.target)
                         && proof.verdict.fatal.is_none()
-                        && proof.undone.is_empty()
+                        && proof.mapping_problem.is_none()
                 }
                 None => self.chef.fatal.is_none(),
             }
@@ -214,7 +214,7 @@ impl Evidence {
                 with_dna(format!("Chef never finished; it was {activity}")),
             ),
             _ if proof.has_begun && wrong_dna.is_some() => (Chef, wrong_dna),
-            _ if proof.has_begun && exited_well => (Mounts, Some(proof.undone.join("; "))),
+            _ if proof.has_begun && exited_well => (Mounts, proof.mapping_problem.clone()),
             _ if proof.has_begun && was_cut_off => (
                 whose,
                 Some(join(

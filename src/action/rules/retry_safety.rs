@@ -50,15 +50,12 @@ impl<C: Clone + PartialEq> SavedFiles<C> {
             .unwrap_or_else(afresh)
     }
 
-    /// The copies of one file, the older first, with the version that each is known to describe.
-    pub fn copies_of(mut self, path: &Path) -> impl Iterator<Item = (Option<Version>, C)> + use<C> {
-        let base = self
-            .base
-            .remove(path)
+    /// The copies of one file, the older first.
+    pub fn copies_of(mut self, path: &Path) -> impl Iterator<Item = C> + use<C> {
+        [self.base.remove(path), self.dirty.remove(path)]
+            .into_iter()
             .flatten()
-            .map(|it| (self.base_version, it));
-        base.into_iter()
-            .chain(self.dirty.remove(path).flatten().map(|it| (None, it)))
+            .flatten()
     }
 
     /// Takes note of the `current` files, and returns those to restore before trying `target`.

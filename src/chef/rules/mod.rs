@@ -112,8 +112,8 @@ pub struct Run {
     explanation: Option<String>,
     /// `running mount[/data]`, or `retrying mount[/data]`.
     pub activity: Option<String>,
-    /// The directories at which Chef has got as far as mounting, and so past unmounting.
-    pub reached_mounts: BTreeSet<String>,
+    /// The directories at which Chef has mounted. It also logs `Processing` for a mount that it skips.
+    pub mounted: BTreeSet<String>,
 }
 
 /// What the next lines of text belong to.
@@ -178,13 +178,14 @@ impl Run {
             Some(shorten(&rest[..=rest.rfind(after)?], MAX_NAME_BYTES))
         };
         if let Some(resource) = resource("Processing ", "] action ") {
-            let directory = resource
-                .strip_prefix("mount[")
-                .and_then(|it| it.strip_suffix(']'));
-            if self.reached_mounts.len() < MAX_MOUNTS {
-                self.reached_mounts.extend(directory.map(str::to_owned));
-            }
             self.activity = Some(format!("running {resource}"));
+        } else if let Some(directory) = note
+            .strip_prefix("mount[")
+            .and_then(|it| it.strip_suffix("] mounted"))
+        {
+            if self.mounted.len() < MAX_MOUNTS {
+                self.mounted.insert(directory.to_owned());
+            }
         } else if let Some(resource) = resource("Retrying execution of ", "], ") {
             self.activity = Some(format!("retrying {resource}"));
         } else if is_run_complete(note) {

@@ -2,13 +2,10 @@
 
 pub mod launch_templates;
 
-use std::path::PathBuf;
-
 use serde_json::{Map, Value};
 
 use crate::base::text::shorten;
 use crate::base::version::Version;
-use crate::mounts::rules::mapping::absolute;
 
 pub const MAX_BYTES: u64 = 16 << 20;
 
@@ -57,24 +54,13 @@ impl Dna {
             .ok()
     }
 
-    /// Each EFS and FSx filesystem's id and directory, if the document lists them.
-    pub fn filesystems(&self) -> Option<Vec<(String, PathBuf)>> {
-        let listed = |kind: &str| {
-            let list = |key: &str| {
-                Some(
-                    self.attribute(&format!("{kind}_{key}"))?
-                        .as_str()?
-                        .split_terminator(','),
-                )
-            };
-            Some(
-                list("fs_ids")?
-                    .map(str::to_owned)
-                    .zip(list("shared_dirs")?.map(absolute)),
-            )
-        };
-        let kinds = [listed("efs"), listed("fsx")];
-        (kinds.iter().any(Option::is_some)).then(|| kinds.into_iter().flatten().flatten().collect())
+    /// An attribute that holds one value for each filesystem, with commas between them.
+    pub fn list(&self, key: &str) -> Option<Vec<&str>> {
+        Some(self.attribute(key)?.as_str()?.split(',').collect())
+    }
+
+    pub fn is_login_node(&self) -> bool {
+        self.node_type().is_some_and(|it| it == "LoginNode")
     }
 
     pub fn bootstrap_timeout(&self) -> Option<&Value> {

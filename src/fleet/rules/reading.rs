@@ -36,7 +36,13 @@ pub fn report(node: &NodeName, bytes: &[u8]) -> Result<Status, String> {
         &mut report.program_version,
         &mut report.boot_id,
     ];
-    cut(texts.into_iter().flatten().chain(pause));
+    let mounts = report.mounts.iter_mut().flatten();
+    let mounts = mounts.flat_map(|it| {
+        it.detail
+            .iter_mut()
+            .chain([&mut it.directory, &mut it.filesystem])
+    });
+    cut(texts.into_iter().flatten().chain(pause).chain(mounts));
     Ok(report)
 }
 

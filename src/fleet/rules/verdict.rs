@@ -108,7 +108,7 @@ impl Node {
         };
         let mut verdict = report.clone();
         if let Some((reason, _)) = silence {
-            (verdict.state, verdict.has_target) = (State::Silent, false);
+            (verdict.state, verdict.has_target, verdict.mounts) = (State::Silent, false, None);
             (verdict.reason, verdict.cause, verdict.activity) =
                 (Some(reason.to_owned()), None, None);
         } else if is_in_job {

@@ -1,314 +1,224 @@
-//! What a node remembers of its mounts from one attempt to the next.
+//! What a node remembers of its mounts. All else is read from the node when it matters.
+//!
+//! 1. Entries that differ between one mapping and the next join `changing`: [`Ledger::note`].
+//! 2. A complete Chef run moves them to `owed`: [`Ledger::complete`].
+//! 3. A directory leaves `owed` once it is right: [`Ledger::forget_right`]. Any other difference is drift.
+//! 4. Before an attempt, the mapping file is made to describe the node: [`Ledger::offer`].
+//! 5. In the directories of both lists, /etc/fstab is corrected at once: [`Ledger::corrections`].
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-use super::mapping::{Entry, Mapping, absolute, same_entries};
-use super::table::{Occupant, Row, Tables, has_aws_id};
-use crate::base::text::shorten;
-use crate::base::version::Version;
-
-const REMEMBERED_MAPPINGS: usize = 8;
+use super::comparison::{Directory, problems};
+use super::entry::{Entry, absolute};
+use super::fstab::Line;
+use super::mapping::Mapping;
+use super::place::{Occupant, Place};
 
 /// Empty on a node whose last Chef run left everything right.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "super::stored::StoredLedger")]
 pub struct Ledger {
-    /// The mappings that the cookbook wrote, the newest last.
-    seen: Vec<Seen>,
-    other_sections: Map<String, Value>,
-    /// What differs between the mappings since the last complete Chef run. An admin may have
-    /// unmounted any other entry on purpose.
-    in_play: Vec<Entry>,
-    /// The mapping file as the latest attempt's Chef run found it.
-    offered: Vec<Entry>,
-    /// Mounted, but without a line in /etc/fstab, which may be all that would name the filesystem.
-    unlisted: Vec<Entry>,
-    /// The opposite: lines of /etc/fstab whose filesystem is not the one at their directory.
-    unused_lines: Vec<Row>,
-    /// What a complete Chef run did not mount, and did not unmount. Neither is offered to it again.
-    missing: Vec<Entry>,
-    left_behind: Vec<Entry>,
+    /// The last that the cookbook wrote.
+    pub mapping: Option<Mapping>,
+    pub changing: Vec<Entry>,
+    pub owed: Vec<Entry>,
+    /// The lines of wanted entries when the attempt began. Removing `/vol1` also removes that of `/vol10`.
+    pub lines_before: Vec<String>,
+    /// The time of a trigger that this node may have booted ahead of. Until the trigger moves, nothing becomes owed.
+    pub ahead_of: Option<DateTime<Utc>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Seen {
-    version: Option<Version>,
-    entries: Vec<Entry>,
+/// An edit of /etc/fstab.
+#[derive(Debug, Default, PartialEq)]
+pub struct Corrections {
+    pub removed: Vec<usize>,
+    pub added: Vec<String>,
 }
 
-#[derive(Default)]
-pub struct Findings {
-    /// What is wrong although Chef was not asked to change it, so that a retry will mend it.
-    pub undone: Vec<String>,
-    pub warnings: Vec<String>,
+/// What is owed, as far as a tick's decision depends on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Debt {
+    /// The owed mounts that are missing or wrong.
+    pub serious: Option<String>,
+    /// No mend will end all of those.
+    pub is_stuck: bool,
+    /// A mend has something to unmount or to mount.
+    pub is_mendable: bool,
 }
 
 impl Ledger {
     pub fn is_empty(&self) -> bool {
-        self.seen.is_empty()
+        *self == Self::default()
     }
 
-    /// Whether anything depends on the mount table.
     pub fn is_open(&self) -> bool {
-        !(self.in_play.is_empty() && self.missing.is_empty() && self.left_behind.is_empty())
+        !(self.changing.is_empty() && self.owed.is_empty() && self.lines_before.is_empty())
     }
 
-    /// Takes note of the mapping file. `is_fresh` says that a Chef run of `version` has written it,
-    /// which is otherwise taken to be so only if it has changed.
-    pub fn note(&mut self, mapping: Mapping, version: Option<Version>, is_fresh: bool) {
-        if let Some(Seen { entries: last, .. }) = self.seen.last() {
-            if mapping.is_ours || (!is_fresh && same_entries(last, &mapping.entries)) {
+    fn wanted(&self) -> &[Entry] {
+        self.mapping.as_ref().map_or(&[], |it| &it.entries)
+    }
+
+    /// Each directory that an entry names, with an empty place.
+    pub fn directories(&self, is_ignored: impl Fn(&Path) -> bool) -> Vec<Directory> {
+        let mut directories = BTreeMap::new();
+        let wanted = self.wanted().iter().map(|it| (it, true));
+        for (entry, is_wanted) in
+            wanted.chain(self.changing.iter().chain(&self.owed).map(|it| (it, false)))
+        {
+            let directory = directories
+                .entry(entry.directory())
+                .or_insert_with_key(|name| Directory {
+                    name: name.clone(),
+                    wanted: is_wanted.then(|| entry.clone()),
+                    others: Vec::new(),
+                    is_ignored: is_ignored(name),
+                    place: Place::default(),
+                });
+            directory.others.extend((!is_wanted).then(|| entry.clone()));
+        }
+        directories.into_values().collect()
+    }
+
+    pub fn note(&mut self, file: Mapping) {
+        if let Some(last) = &self.mapping {
+            if file.is_ours {
                 return;
             }
-            let removed: Vec<_> = last
+            let (old, new) = (&last.entries, &file.entries);
+            let differing = old
                 .iter()
-                .filter(|it| !mapping.entries.contains(it))
-                .collect();
-            let added = mapping.entries.iter().filter(|it| !last.contains(it));
-            // The cookbook unmounts whatever it finds at the directory of a removed entry.
-            let in_the_way = (self.left_behind.iter())
-                .filter(|left| removed.iter().any(|it| it.directory() == left.directory()));
-            for entry in added.chain(in_the_way).chain(removed.iter().copied()) {
-                add(&mut self.in_play, entry);
+                .chain(new)
+                .filter(|it| old.contains(it) != new.contains(it));
+            join(&mut self.changing, differing.cloned());
+        }
+        self.mapping = Some(Mapping {
+            is_ours: false,
+            ..file
+        });
+    }
+
+    /// `mounted` has the directories at which the run logged a mount.
+    pub fn complete(&mut self, mounted: &BTreeSet<String>, directories: &[Directory]) {
+        if self.ahead_of.is_some() {
+            return;
+        }
+        join(&mut self.owed, std::mem::take(&mut self.changing));
+        for directory in directories {
+            // The cookbook mounts EFS before it unmounts FSx, and so can undo its own mount.
+            let is_undone_by_chef = directory.wanted.as_ref().is_some_and(Entry::is_efs)
+                && !directory.others.iter().all(Entry::is_efs);
+            // Otherwise a site's script has unmounted it.
+            if mounted.iter().any(|it| absolute(it) == directory.name)
+                && directory.occupant() == Occupant::Nothing
+                && !is_undone_by_chef
+            {
+                self.owed.retain(|it| it.directory() != directory.name);
             }
         }
-        self.seen.retain(|seen| seen.version != version);
-        self.seen
-            .drain(..self.seen.len().saturating_sub(REMEMBERED_MAPPINGS - 1));
-        self.seen.push(Seen {
-            version,
-            entries: mapping.entries,
-        });
-        self.other_sections = mapping.other_sections;
     }
 
-    /// Takes note of the mount table. Chef has just got as far as mounting at the `reached` directories.
-    pub fn observe(&mut self, tables: &Tables, reached: &BTreeSet<String>) {
-        let replaced = kept(self.latest(), |new| {
-            let is_cleared_first = |old: &Entry| {
-                old.directory() == new.directory()
-                    && old != new
-                    && old.is_unmounted_before_mounting(new)
-            };
-            reached.iter().any(|it| absolute(it) == new.directory())
-                && self.offered.iter().any(is_cleared_first)
-        });
-        self.unlisted.retain(|old| {
-            !replaced
-                .iter()
-                .any(|new| new.directory() == old.directory())
-        });
-        // Where Chef found the directory taken, it has added a line and mounted nothing.
-        let untouched = kept(&self.unlisted, |it| {
-            self.in_play.contains(it) && !self.offered.contains(it)
-        });
-        for entry in replaced.iter().chain(&untouched) {
-            let at_its_directory = |line: &Row| line.directory == entry.directory();
-            self.unused_lines.retain(|line| !at_its_directory(line));
-            let others = tables
-                .fstab
-                .iter()
-                .filter(|line| at_its_directory(line) && !entry.is_named_by(&line.device));
-            self.unused_lines.extend(others.cloned());
+    pub fn forget_right(&mut self, directories: &[Directory]) {
+        for directory in directories.iter().filter(|it| !it.others.is_empty()) {
+            let is_right = directory.compare().is_none_or(|it| it.status.is_fine())
+                && directory.line_corrections() == (Vec::new(), None);
+            if is_right || directory.is_ignored {
+                self.owed.retain(|it| it.directory() != directory.name);
+            }
         }
-        let mut unlisted = Vec::new();
-        for entry in self
-            .known()
-            .filter(|it| self.is_occupant(it, tables) && !tables.lists(it))
-        {
-            add(&mut unlisted, entry);
-        }
-        let is_unused = |line: &&Row| match tables.occupant(
-            &line.directory,
-            self.known(),
-            &self.unused_lines,
-        ) {
-            Occupant::Nothing => has_aws_id(&line.device),
-            Occupant::Known(entry) => !entry.is_named_by(&line.device),
-            Occupant::Foreign => self.unused_lines.contains(line),
-        };
-        self.unused_lines = tables.fstab.iter().filter(is_unused).cloned().collect();
-        self.unlisted = unlisted;
-        self.missing = kept(&self.missing, |it| !self.is_mounted(it, tables));
-        self.left_behind = kept(&self.left_behind, |it| self.is_occupant(it, tables));
     }
 
-    /// The mapping whose difference from the target's is the work that is really left.
-    /// `in_dna` is the target's filesystems and directories, if its dna file could be read.
+    /// The mapping whose difference from the next is the work that is left, and the lines that must
+    /// go with it. `stays` says whether the published dna still has an entry.
     pub fn offer(
-        &mut self,
-        target: &Version,
-        in_dna: Option<&[(String, PathBuf)]>,
-        tables: &Tables,
-    ) -> Mapping {
-        let seen = self
-            .seen
-            .iter()
-            .find(|seen| seen.version.as_ref() == Some(target));
-        let is_certain = seen.is_some() || in_dna.is_some();
-        let is_wanted = |entry: &Entry| match (seen, in_dna) {
-            (Some(seen), _) => seen.entries.contains(entry),
-            (None, Some(wanted)) => wanted.contains(&(entry.id().to_owned(), entry.directory())),
-            // If this guess is wrong, `settle` finds the work undone, and the retry knows better.
-            (None, None) => self.latest().contains(entry),
-        };
-        let belongs = |entry: &Entry| {
-            let occupant = self.occupant(entry, tables);
-            if !self.in_play.contains(entry) {
-                // Were a missing entry no longer wanted, the cookbook would unmount what is there instead.
-                return match occupant {
-                    Occupant::Known(other) if other != entry => {
-                        is_certain && (is_wanted(entry) || !is_wanted(other))
-                    }
-                    Occupant::Nothing if self.missing.contains(entry) => is_wanted(entry),
-                    _ => true,
-                };
-            }
-            match occupant {
-                Occupant::Known(it) if it == entry => {
-                    !(is_certain && is_wanted(entry)) || tables.lists(entry)
+        &self,
+        directories: &[Directory],
+        mut stays: impl FnMut(&Entry) -> bool,
+    ) -> (Vec<Entry>, Corrections) {
+        let (mut entries, mut corrections) = (Vec::new(), Corrections::default());
+        for directory in directories {
+            let wanted = directory.wanted.as_ref();
+            let offered = match directory.occupant() {
+                _ if directory.is_ignored || directory.has_right_mount() => wanted,
+                Occupant::Known(old) if self.changing.contains(old) => Some(old),
+                Occupant::Nothing if has(&self.changing, directory) => {
+                    // A stale line would pass for the name of whatever Chef mounts next.
+                    corrections
+                        .removed
+                        .extend(directory.cookbooks_lines().map(|(line, _)| line.number));
+                    None
                 }
-                Occupant::Nothing => !is_wanted(entry) && tables.lists(entry),
-                _ => false,
-            }
-        };
-        let mut entries = Vec::new();
-        for entry in self
-            .latest()
-            .iter()
-            .chain(&self.in_play)
-            .filter(|it| belongs(it))
-        {
-            add(&mut entries, entry);
-        }
-        self.offered = entries.clone();
-        Mapping {
-            entries,
-            other_sections: self.other_sections.clone(),
-            is_ours: true,
-        }
-    }
-
-    /// Judges the mounts after a complete Chef run of the target, whose mapping is the latest.
-    pub fn settle(&mut self, tables: &Tables) -> Findings {
-        let wanted = self.latest().to_vec();
-        let (mut findings, mut next) = (Findings::default(), self.clone());
-        let mut retried = Vec::new();
-        for entry in &self.in_play {
-            let (id, directory, is_wanted) =
-                (entry.id(), entry.directory(), wanted.contains(entry));
-            let shown = directory.display();
-            let mut was_asked = if is_wanted {
-                !self.offered.contains(entry) || self.missing.contains(entry)
-            } else {
-                (self.offered.iter()).any(|it| it.directory() == directory && !wanted.contains(it))
+                Occupant::Nothing => wanted,
+                // Chef unmounts whatever is at the directory of a removed entry, and changes the mode of whatever is at that of a new one.
+                _ => wanted.filter(|it| stays(it)),
             };
-            let (problem, lasting) = match (
-                is_wanted,
-                self.is_mounted(entry, tables),
-                tables.lists(entry),
-            ) {
-                (true, true, true) | (false, false, false) => continue,
-                (false, ..) if wanted.iter().any(|it| it.is_same_mount(entry)) => continue,
-                (true, false, _) => (
-                    format!("{id} is not mounted at {shown}"),
-                    Some(&mut next.missing),
-                ),
-                (false, true, _) => (
-                    format!("{id} is still mounted at {shown}"),
-                    Some(&mut next.left_behind),
-                ),
-                (true, true, false) => {
-                    (format!("/etc/fstab has no line for {id} at {shown}"), None)
-                }
-                (false, false, true) => {
-                    // The cookbook cannot remove the line without unmounting what is there now.
-                    was_asked |= self.occupant(entry, tables) != Occupant::Nothing;
-                    (
-                        format!("/etc/fstab still has a line for {id} at {shown}"),
-                        None,
-                    )
-                }
-            };
-            if was_asked {
-                lasting.into_iter().for_each(|list| add(list, entry));
-                findings.warnings.push(problem);
-            } else {
-                retried.push(directory);
-                findings.undone.push(problem);
+            entries.extend(offered.cloned());
+        }
+        (entries, corrections)
+    }
+
+    /// With `includes_drift`, in every directory. `region` is called only for a line that must be written.
+    pub fn corrections(
+        &self,
+        directories: &[Directory],
+        includes_drift: bool,
+        region: impl Fn() -> Option<String>,
+    ) -> Corrections {
+        let mut corrections = Corrections::default();
+        for directory in directories.iter().filter(|it| !it.is_ignored) {
+            let is_listed = has(&self.owed, directory)
+                || (has(&self.changing, directory) && self.ahead_of.is_none());
+            if is_listed || includes_drift {
+                let (removed, unlisted) = directory.line_corrections();
+                corrections.removed.extend(removed);
+                corrections
+                    .added
+                    .extend(unlisted.and_then(|it| it.line(region().as_deref())));
+            } else if let Some(wanted) = &directory.wanted
+                && !directory
+                    .place
+                    .lines
+                    .iter()
+                    .any(|it| wanted.is_named_by(&it.device))
+            {
+                let is_its_line =
+                    |it: &Line| it.directory == directory.name && wanted.is_named_by(&it.device);
+                let before = self.lines_before.iter().filter_map(|it| Line::parse(it, 0));
+                corrections
+                    .added
+                    .extend(before.filter(is_its_line).map(|it| it.text));
             }
         }
-        next.in_play.retain(|it| retried.contains(&it.directory()));
-        next.missing.retain(|it| wanted.contains(it));
-        next.left_behind.retain(|it| !wanted.contains(it));
-        // A stale line would later pass for the name of whatever is mounted at its directory.
-        let has_stale_line = (next.unused_lines.iter())
-            .any(|line| !wanted.iter().any(|it| it.is_named_by(&line.device)));
-        *self = if next.is_open() || has_stale_line {
-            next
-        } else {
-            Self::default()
-        };
-        findings
+        corrections
     }
 
-    /// The cause and the remedy, while a mount that Chef skipped is missing.
-    pub fn missing(&self) -> Option<String> {
-        let named = |entry: &Entry| format!("{} ({})", entry.directory().display(), entry.id());
-        let names = self
-            .missing
-            .iter()
-            .map(named)
-            .reduce(|a, b| a + ", " + &b)?;
-        let names = shorten(&names, 800);
-        Some(format!(
-            "Chef finished without mounting {names}; mount it and list it in /etc/fstab, or let the node be replaced"
-        ))
+    pub fn owes(&self, directory: &Directory) -> bool {
+        has(&self.owed, directory)
     }
 
-    pub fn has_missing(&self) -> bool {
-        !self.missing.is_empty()
-    }
-
-    pub fn forget_missing(&mut self) {
-        self.missing.clear();
-    }
-
-    fn latest(&self) -> &[Entry] {
-        self.seen.last().map_or(&[], |seen| &seen.entries)
-    }
-
-    /// Every entry, those first that a mount without a name is likeliest to be.
-    fn known(&self) -> impl Iterator<Item = &Entry> {
-        let seen = self.seen.iter().rev().flat_map(|seen| &seen.entries);
-        (self.unlisted.iter().chain(seen))
-            .chain(&self.in_play)
-            .chain(&self.left_behind)
-    }
-
-    fn occupant(&self, entry: &Entry, tables: &Tables) -> Occupant<'_> {
-        tables.occupant(&entry.directory(), self.known(), &self.unused_lines)
-    }
-
-    fn is_occupant(&self, entry: &Entry, tables: &Tables) -> bool {
-        self.occupant(entry, tables) == Occupant::Known(entry)
-    }
-
-    fn is_mounted(&self, entry: &Entry, tables: &Tables) -> bool {
-        matches!(self.occupant(entry, tables), Occupant::Known(it) if it.is_same_mount(entry))
+    pub fn debt(&self, directories: &[Directory]) -> Debt {
+        let owed = || directories.iter().filter(|it| self.owes(it));
+        let serious = |it: &Directory| it.compare().filter(|it| it.status.is_serious());
+        Debt {
+            serious: problems(&owed().filter_map(serious).collect::<Vec<_>>()),
+            is_stuck: owed().any(|it| !it.is_mendable() && serious(it).is_some()),
+            is_mendable: owed().any(Directory::is_mendable),
+        }
     }
 }
 
-fn add(list: &mut Vec<Entry>, entry: &Entry) {
-    if !list.contains(entry) {
-        list.push(entry.clone());
-    }
+fn has(list: &[Entry], directory: &Directory) -> bool {
+    list.iter().any(|it| it.directory() == directory.name)
 }
 
-fn kept(list: &[Entry], keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-    list.iter().filter(|it| keep(it)).cloned().collect()
+fn join(list: &mut Vec<Entry>, entries: impl IntoIterator<Item = Entry>) {
+    for entry in entries {
+        if !list.contains(&entry) {
+            list.push(entry);
+        }
+    }
 }

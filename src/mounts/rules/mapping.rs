@@ -1,11 +1,11 @@
 //! The cookbook's mapping file, `shared_storages_data.yaml`.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::entry::{Entry, is_null};
 use crate::base::yaml;
 
 /// The sections that the cookbook mounts on a running node.
@@ -14,22 +14,26 @@ const SECTIONS: [&str; 2] = ["efs", "fsx"];
 const HEADER: &str =
     "# Written by pcluster-check-update from the mount table, for the next Chef run.\n";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mapping {
     pub entries: Vec<Entry>,
     /// EBS and RAID, which are passed on as they are.
     pub other_sections: Map<String, Value>,
+    #[serde(skip)]
     pub is_ours: bool,
 }
 
-/// One filesystem at one directory. Its values are YAML, as the cookbook wrote them.
-#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    section: String,
-    fields: Map<String, Value>,
-}
-
 impl Mapping {
+    /// What tells the storage recipe to mount `entries`, or with none, that nothing is mounted.
+    pub fn of(entries: Vec<Entry>) -> Self {
+        let empty = |name: &str| (name.to_owned(), Value::from(""));
+        Self {
+            entries,
+            other_sections: ["ebs", "raid"].map(empty).into_iter().collect(),
+            is_ours: true,
+        }
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
         let Value::Object(mut other_sections) = yaml::parse_verbatim(text)? else {
@@ -45,16 +49,7 @@ impl Mapping {
                 _ => continue,
             };
             for item in items {
-                let entry = Entry {
-                    section: section.to_owned(),
-                    fields: serde_json::from_value(item).unwrap_or_default(),
-                };
-                if entry.id().is_empty() || entry.text("mount_dir").is_none() {
-                    return Err(format!(
-                        "an entry of {section} lacks {section}_fs_id or mount_dir"
-                    ));
-                }
-                entries.push(entry);
+                entries.push(Entry::new(section, item)?);
             }
         }
         Ok(Self {
@@ -107,77 +102,6 @@ fn inline(value: &Value) -> String {
             members.iter().map(member).collect::<Vec<_>>().join(", ")
         ),
         scalar => scalar.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
-fn is_null(scalar: &str) -> bool {
-    matches!(scalar, "" | "~" | "null")
-}
-
-pub fn same_entries(a: &[Entry], b: &[Entry]) -> bool {
-    a.iter().all(|it| b.contains(it)) && b.iter().all(|it| a.contains(it))
-}
-
-/// A `mount_dir` may lack its leading slash.
-pub fn absolute(directory: &str) -> PathBuf {
-    Path::new("/").join(directory).components().collect()
-}
-
-impl Entry {
-    fn text(&self, key: &str) -> Option<&str> {
-        let scalar = self.fields.get(key)?.as_str()?.trim_matches('"');
-        (!is_null(scalar)).then_some(scalar)
-    }
-
-    pub fn id(&self) -> &str {
-        self.text("efs_fs_id")
-            .or(self.text("fsx_fs_id"))
-            .unwrap_or_default()
-    }
-
-    pub fn directory(&self) -> PathBuf {
-        absolute(self.text("mount_dir").unwrap_or_default())
-    }
-
-    pub fn uses_tls(&self) -> bool {
-        self.text("efs_encryption_in_transit") == Some("true")
-    }
-
-    /// The cookbook's order is EFS unmounts, EFS mounts, FSx unmounts, FSx mounts.
-    pub fn is_unmounted_before_mounting(&self, other: &Self) -> bool {
-        self.section == "efs" || other.section == "fsx"
-    }
-
-    fn volume(&self) -> Option<&str> {
-        Some(self.text("fsx_volume_junction_path")?.trim_matches('/'))
-    }
-
-    /// The same files at the same place, though perhaps with other options.
-    pub fn is_same_mount(&self, other: &Self) -> bool {
-        (self.id(), self.volume()) == (other.id(), other.volume())
-            && self.directory() == other.directory()
-    }
-
-    /// For `fs-1:/`, `fs-1.efs.example:/`, `svm-2.fs-1.example:/volume` or `fs-1.example@tcp:/name`.
-    pub fn is_named_by(&self, device: &str) -> bool {
-        let (server, path) = device.split_once(':').unwrap_or((device, ""));
-        let (host, is_lustre) = server
-            .split_once('@')
-            .map_or((server, false), |(host, _)| (host, true));
-        let is_server = host.split('.').any(|label| label == self.id())
-            || self.text("fsx_dns_name") == Some(host);
-        is_server
-            && (is_lustre
-                || path.is_empty()
-                || self.volume().is_none_or(|it| it == path.trim_matches('/')))
-    }
-}
-
-/// Whole entries, as the cookbook compares them.
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        let mut keys = self.fields.keys().chain(other.fields.keys());
-        keys.all(|key| self.text(key) == other.text(key))
     }
 }
 

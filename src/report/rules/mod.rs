@@ -11,6 +11,7 @@ use crate::base::format::Format;
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
+use crate::mounts::rules::comparison::Mount;
 use crate::tick::rules::pause::Pause;
 
 pub const MAX_REASON_BYTES: usize = 1024;
@@ -62,6 +63,14 @@ pub enum HeldBy {
     Other(String),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DuringJobs {
+    #[default]
+    Update,
+    Wait,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub format: Format,
@@ -94,6 +103,12 @@ pub struct Status {
     pub program_version: Option<String>,
     pub boot_id: Option<String>,
     pub booted_at: Option<Timestamp>,
+    /// `None` where they are not compared, or cannot be.
+    pub mounts: Option<Vec<Mount>>,
+    /// The node mends what it owes, so a failure of the kind `mounts` is a real one.
+    #[serde(default)]
+    pub mends_mounts: bool,
+    pub during_jobs: Option<DuringJobs>,
 }
 
 impl Status {
@@ -104,6 +119,12 @@ impl Status {
             state,
             ..Self::default()
         }
+    }
+
+    /// What is wrong with the mounts of a node that has nothing left to apply.
+    pub fn drift(&self) -> impl Iterator<Item = &Mount> {
+        let mounts = self.mounts.iter().flatten();
+        mounts.filter(|it| self.has_target && !it.status.is_fine())
     }
 
     pub fn is_login_node(&self) -> bool {

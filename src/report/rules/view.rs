@@ -26,19 +26,27 @@ impl Status {
         now: Timestamp,
     ) -> Self {
         let target = trigger.and_then(|trigger| trigger.version.as_ref());
-        let running = facts.record.running().filter(|_| supervised);
+        let is_settled = target.map_or(facts.open_attempt().is_none(), |it| {
+            Some(it) == facts.finished_version()
+        });
+        let owes = is_settled && facts.debt.serious.is_some();
+        let mounts_failure = facts.mounts_failure().filter(|_| owes);
+        // A mend shows as an attempt does, but only while a mount is missing or wrong.
+        let mend = facts
+            .record
+            .mend
+            .as_ref()
+            .filter(|_| owes && facts.debt.is_mendable);
+        let running = facts
+            .record
+            .running()
+            .or(mend.and_then(|it| Some((it, it.run()?))))
+            .filter(|_| supervised);
         // Emptying the trigger mends no failure.
         let attempt = target.map_or(facts.open_attempt(), |target| facts.attempt_at(target));
         let decision = decide(target, facts, false, now);
-        let missing = facts
-            .missing_mounts()
-            .filter(|_| target.is_none() || target == facts.finished_version());
         let is_blind = trigger.is_none_or(|trigger| facts.has_lost(trigger));
-        let has_target = !is_blind
-            && running.is_none()
-            && attempt.is_none()
-            && missing.is_none()
-            && (target.is_none() || target == facts.finished_version());
+        let has_target = !is_blind && running.is_none() && is_settled && !owes;
         let hold = match decision {
             Decision::Held(hold) if running.is_none() => Some(hold),
             _ => None,
@@ -48,23 +56,28 @@ impl Status {
             Some(hold) => hold.state(),
             None if running.is_some() => State::Applying,
             None if has_target => State::UpToDate,
-            None if attempt.is_some() || missing.is_some() => State::Failed,
+            None if attempt.is_some() || mounts_failure.is_some() => State::Failed,
             None => State::Pending,
         };
-        let will_retry = target.is_some() && !matches!(decision, Decision::Held(_));
+        let is_mend_held = owes && (facts.jobs_running || facts.pause_at(now).is_some());
+        let will_retry =
+            target.is_some() && !matches!(decision, Decision::Held(_)) && !is_mend_held;
         let mut view = Self {
             target_version: target.cloned(),
             applied_version: facts.applied_version().cloned(),
-            attempts: attempt.map_or(0, |attempt| attempt.number),
+            attempts: attempt.or(mend).map_or(0, |attempt| attempt.number),
             updated_at: Some(now),
             trigger_modified_at: trigger.and_then(|trigger| trigger.modified_at),
             has_target,
             applying_version: running.map(|(attempt, _)| attempt.version.clone()),
             deadline: running.map(|(_, run)| run.deadline),
-            next_retry_at: attempt.filter(|_| will_retry).and_then(|it| it.retry_at()),
+            next_retry_at: attempt
+                .or(mend)
+                .filter(|_| will_retry)
+                .and_then(|it| it.retry_at()),
             pause: facts.pause_at(now).cloned(),
             held_by: hold.map(Hold::held_by),
-            jobs_running: facts.jobs_running,
+            during_jobs: Some(facts.during_jobs),
             ..Self::bare(node, state)
         };
         match attempt.map(|it| (&it.phase, &it.last_failure)) {
@@ -77,9 +90,11 @@ impl Status {
                 view.explain(failure.kind.clone(), &failure.reason);
                 view.cause.clone_from(&failure.cause);
             }
-            _ => missing
-                .into_iter()
-                .for_each(|it| view.explain(Some(FailureKind::Mounts), it)),
+            _ => match (mounts_failure, &facts.debt.serious) {
+                (Some(failure), _) => view.explain(Some(FailureKind::Mounts), failure),
+                (None, Some(owed)) if owes => view.explain(None, owed),
+                _ => {}
+            },
         }
         view
     }

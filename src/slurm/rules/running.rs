@@ -1,103 +1,156 @@
-//! Whether a job still runs, and whether a new one may start.
+//! Whether a job runs on this node.
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::time::Timestamp;
-use crate::base::version::Version;
-use crate::report::rules::{HeldBy, State, Status};
-use crate::tick::rules::decision::Facts;
 
 pub type JobId = u64;
 
-/// The period of `units/during-jobs.conf`.
+/// The safety ticks fall on every multiple of this, so at the same instant on every node.
 pub const SAFETY_TICK_EVERY: Duration = Duration::from_mins(30);
+/// Doubt counts as a running job for this long, so that no outage keeps a node from its updates for ever.
+pub const LONGEST_DOUBT: Duration = Duration::from_hours(1);
+const ASK_EVERY: Duration = Duration::from_mins(5);
+/// A node shows as completing until slurmctld has heard of its epilog.
+const COMPLETES_WITHIN: Duration = Duration::from_secs(30);
 
-/// From a title such as `slurmstepd: [123.batch]`.
+/// From a title such as `slurmstepd: [123.batch]`. With cgroup v2, `slurmstepd infinity` is always there.
 pub fn of_step(title: &str) -> Option<JobId> {
-    title.split_once('[')?.1.split_once('.')?.0.parse().ok()
+    title
+        .strip_prefix("slurmstepd: [")?
+        .split_once('.')?
+        .0
+        .parse()
+        .ok()
 }
 
-/// `None` while it is in doubt. A job has no process on a node between its steps, so the lack of one
-/// proves nothing. `in_slurm` is `None` if Slurm could not be asked.
-pub fn is_running(
-    job: JobId,
-    with_steps: &[JobId],
-    in_slurm: Option<&[JobId]>,
-    unconfirmed_for: Duration,
-) -> Option<bool> {
-    match in_slurm {
-        _ if with_steps.contains(&job) => Some(true),
-        Some(running) => Some(running.contains(&job)),
-        // An outage of Slurm must not keep a node from its updates for ever.
-        None => (unconfirmed_for > SAFETY_TICK_EVERY * 2).then_some(false),
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Allocated,
+    Completing,
+    Idle,
 }
 
-/// What a prolog finds.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Readiness {
-    Ready,
-    /// Its first update only refreshes a record, so a job need not wait for that, or suffer for it.
-    BootedWithIt,
-    Held,
-    /// The trigger cannot be read.
-    Unknown,
-    Applying,
-    Behind,
-    Failed {
-        is_retry_due: bool,
-    },
-}
-
-impl Readiness {
-    /// `in_dna` is the version in this node's dna.json.
-    pub fn of(view: &Status, facts: &Facts, in_dna: Option<&Version>, now: Timestamp) -> Self {
-        if view.state == State::Unknown {
-            return Self::Unknown;
-        }
-        let Some(target) = &view.target_version else {
-            return Self::Ready;
-        };
-        match view.state {
-            State::UpToDate => Self::Ready,
-            _ if facts.booted_with(in_dna) == Some(target) => Self::BootedWithIt,
-            _ if facts.jobs_running
-                || facts.pause_at(now).is_some()
-                || view.held_by == Some(HeldBy::Rollout) =>
-            {
-                Self::Held
+impl Answer {
+    /// From `sinfo -O CPUsState,StateComplete`: a line such as `2/6/0/8 mixed+cloud` for each partition.
+    pub fn parse(text: &str) -> Option<Self> {
+        let allocated: u64 = text.trim_start().split_once('/')?.0.parse().ok()?;
+        Some(match () {
+            // The column is cut to 20 characters.
+            () if text.to_lowercase().contains("+comp") || text.contains("completing") => {
+                Self::Completing
             }
-            State::Applying => Self::Applying,
-            State::Failed => Self::Failed {
-                is_retry_due: facts
-                    .attempt_at(target)
-                    .is_some_and(|it| it.held_until(now).is_none()),
-            },
-            _ => Self::Behind,
-        }
+            () if allocated > 0 => Self::Allocated,
+            () => Self::Idle,
+        })
     }
+}
+
+/// Slurm's last answer, if it was a yes or an error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked {
+    pub at: Timestamp,
+    pub failing_since: Option<Timestamp>,
+}
+
+impl Asked {
+    /// What to remember of an `answer`, which is `None` if Slurm gave none.
+    pub fn after(
+        last: Option<&Self>,
+        answer: Option<Answer>,
+        epilog_at: Timestamp,
+        now: Timestamp,
+    ) -> Option<Self> {
+        // An outage that was last seen long ago is another one.
+        let outage = last.filter(|it| it.at <= now && now.since(it.at) <= LONGEST_DOUBT);
+        let failing_since = match answer {
+            Some(Answer::Idle) => return None,
+            Some(Answer::Completing) if now.since(epilog_at) < COMPLETES_WITHIN => return None,
+            Some(_) => None,
+            None => outage.and_then(|it| it.failing_since).or(Some(now)),
+        };
+        Some(Self {
+            at: now,
+            failing_since,
+        })
+    }
+
+    /// Whether it stands in for a new answer.
+    pub fn holds(&self, epilog_at: Timestamp, now: Timestamp) -> bool {
+        (epilog_at..=now).contains(&self.at) && now.since(self.at) < ASK_EVERY
+    }
+
+    pub fn means_a_job(&self, now: Timestamp) -> bool {
+        self.failing_since
+            .is_none_or(|it| now.since(it) < LONGEST_DOUBT)
+    }
+}
+
+pub fn until_safety_tick(now: Timestamp) -> Duration {
+    let period = SAFETY_TICK_EVERY.as_millis() as i64;
+    Duration::from_millis((period - now.utc().timestamp_millis().rem_euclid(period)).unsigned_abs())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn minute(number: u64) -> Timestamp {
+        Timestamp::default().plus(Duration::from_mins(number))
+    }
+
     #[test]
-    fn a_job_is_in_doubt_for_an_hour_at_most() {
-        let after = |minutes, with_steps: &[JobId], in_slurm| {
-            is_running(7, with_steps, in_slurm, Duration::from_mins(minutes))
-        };
+    fn titles_and_answers_are_read_as_slurm_gives_them() {
+        assert_eq!(of_step("slurmstepd: [7.batch]"), Some(7));
+        assert_eq!(of_step("/opt/slurm/sbin/slurmstepd infinity"), None);
+        assert_eq!(of_step("grep slurmstepd: [7.0]"), None);
+        for (text, answer) in [
+            (
+                "0/8/0/8             idle+cloud          \n",
+                Some(Answer::Idle),
+            ),
+            (
+                "1/7/0/8             mixed+cloud+drain   \n",
+                Some(Answer::Allocated),
+            ),
+            (
+                "0/8/0/8             idle+cloud+completin\n",
+                Some(Answer::Completing),
+            ),
+            ("", None),
+            ("sinfo: error", None),
+        ] {
+            assert_eq!(Answer::parse(text), answer, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_outage_counts_as_a_job_for_an_hour_and_a_later_one_afresh() {
+        let fail =
+            |last: Option<&Asked>, at| Asked::after(last, None, minute(0), minute(at)).unwrap();
+        let second = fail(Some(&fail(None, 10)), 69);
+        let third = fail(Some(&second), 74);
+        assert!(second.means_a_job(minute(69)) && !third.means_a_job(minute(74)));
+        assert!(fail(Some(&third), 999).means_a_job(minute(999)));
+    }
+
+    #[test]
+    fn an_answer_holds_for_five_minutes_or_until_an_epilog() {
+        let after = |answer, epilog| Asked::after(None, Some(answer), minute(epilog), minute(10));
+        let yes = after(Answer::Completing, 1).unwrap();
+        assert!(yes.holds(minute(1), minute(14)) && !yes.holds(minute(1), minute(15)));
+        assert!(!yes.holds(minute(11), minute(12)) && !yes.holds(minute(1), minute(9)));
         assert_eq!(
-            after(999, &[of_step("slurmstepd: [7.batch]").unwrap()], None),
-            Some(true)
+            (after(Answer::Completing, 10), after(Answer::Idle, 1)),
+            (None, None)
         );
-        assert_eq!(
-            (after(0, &[8], Some(&[7])), after(0, &[8], Some(&[8]))),
-            (Some(true), Some(false))
-        );
-        assert_eq!(
-            (after(60, &[], None), after(61, &[], None)),
-            (None, Some(false))
-        );
+    }
+
+    #[test]
+    fn safety_ticks_fall_on_the_hour_and_the_half_hour() {
+        let wait = |at| until_safety_tick(minute(at)).as_secs() / 60;
+        assert_eq!([wait(0), wait(29), wait(31)], [30, 1, 29]);
     }
 }

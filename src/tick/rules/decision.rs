@@ -7,7 +7,8 @@ use super::pause::Pause;
 use super::record::{Attempt, Phase, Record};
 use crate::base::time::Timestamp;
 use crate::base::version::{Checkpoint, Trigger, Version};
-use crate::mounts::rules::ledger::Ledger;
+use crate::mounts::rules::ledger::{Debt, Ledger};
+use crate::report::rules::DuringJobs;
 
 /// All that a node knows about itself.
 #[derive(Clone, Debug, Default)]
@@ -18,16 +19,19 @@ pub struct Facts {
     pub record_damaged: bool,
     pub pause: Option<Pause>,
     pub gating: Gating,
-    /// Only with `"during_jobs": "wait"`.
+    pub during_jobs: DuringJobs,
+    /// It is looked up only where it matters.
     pub jobs_running: bool,
+    pub debt: Debt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision<'a> {
     NothingPublished,
     UpToDate(&'a Version),
-    /// Chef has applied the version, but skipped a mount. Running it again would change nothing.
-    MountsMissing(&'a Version),
+    Mend,
+    /// A mend cannot start, or has failed and is not yet due again. Running the action would change nothing.
+    MountsWrong,
     Held(Hold<'a>),
     RetryNotDue(&'a Attempt, Timestamp),
     Run(&'a Version, Why),
@@ -47,19 +51,23 @@ pub fn decide<'a>(
     force: bool,
     now: Timestamp,
 ) -> Decision<'a> {
+    let is_settled = match target {
+        Some(target) => facts.finished_version() == Some(target) && !force,
+        None => facts.open_attempt().is_none(),
+    };
+    if let Some(decision) = is_settled.then(|| decide_mend(facts, now)).flatten() {
+        return decision;
+    }
     if let Some(pause) = facts.pause_at(now) {
         return Decision::Held(Hold::Pause(pause));
     }
     let Some(target) = target else {
         return Decision::NothingPublished;
     };
-    if facts.finished_version() == Some(target) && !force {
-        return match facts.missing_mounts() {
-            Some(_) => Decision::MountsMissing(target),
-            None => Decision::UpToDate(target),
-        };
+    if is_settled {
+        return Decision::UpToDate(target);
     }
-    if facts.jobs_running {
+    if facts.jobs_running && facts.during_jobs == DuringJobs::Wait {
         return Decision::Held(Hold::Job);
     }
     if force {
@@ -79,6 +87,17 @@ pub fn decide<'a>(
         None => Why::Differs,
     };
     Decision::Run(target, why)
+}
+
+/// `None` if what is owed changes nothing now.
+pub fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision<'_>> {
+    let hold = (facts.pause_at(now).map(Hold::Pause)).or(facts.jobs_running.then_some(Hold::Job));
+    let is_due = (facts.record.mend.as_ref()).is_none_or(|it| it.held_until(now).is_none());
+    match hold {
+        None if facts.debt.is_mendable && is_due => Some(Decision::Mend),
+        _ if facts.mounts_failure().is_some() => Some(Decision::MountsWrong),
+        _ => facts.debt.serious.as_ref().and(hold).map(Decision::Held),
+    }
 }
 
 impl Facts {
@@ -149,8 +168,20 @@ impl Facts {
             .then_some(&self.record.mounts)
     }
 
-    pub fn missing_mounts(&self) -> Option<String> {
-        self.ledger()?.missing()
+    /// Why the node has failed, if it owes a mount that no mend has made.
+    pub fn mounts_failure(&self) -> Option<String> {
+        let serious = self.debt.serious.as_ref()?;
+        match self
+            .record
+            .mend
+            .as_ref()
+            .and_then(|it| it.last_failure.as_ref())
+        {
+            Some(failure) if self.debt.is_mendable => {
+                Some(format!("{serious}; the mend failed: {}", failure.reason))
+            }
+            _ => self.debt.is_stuck.then(|| serious.clone()),
+        }
     }
 
     /// A node that has run an attempt has seen a trigger, so a missing one has not just been left unwritten.
@@ -181,10 +212,10 @@ impl fmt::Display for Decision<'_> {
                     "do nothing, because the node is up to date with {version}"
                 )
             }
-            Self::MountsMissing(version) => write!(
-                f,
-                "do nothing, because Chef has applied {version}, though a mount is missing"
-            ),
+            Self::Mend => f.write_str("mend the mounts, because an update has left some undone"),
+            Self::MountsWrong => {
+                f.write_str("do nothing, because a mount is wrong and no mend can start now")
+            }
             Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
             Self::RetryNotDue(attempt, due) => write!(
                 f,

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::backoff;
 use crate::base::format::Format;
 use crate::base::process::ProcessIdentity;
+use crate::base::text::shorten;
 use crate::base::time::Timestamp;
 use crate::base::version::Version;
 use crate::chef::rules::LogMark;
 use crate::mounts::rules::ledger::Ledger;
-use crate::report::rules::FailureKind;
+use crate::report::rules::{FailureKind, MAX_REASON_BYTES};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -36,6 +37,9 @@ pub struct Record {
     pub action_runs_chef: bool,
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     pub mounts: Ledger,
+    /// The latest mend, until nothing is owed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mend: Option<Attempt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +96,13 @@ pub struct Activity {
     pub text: Option<String>,
 }
 
+/// The node's own trouble that stopped the last tick, for `status` and the prolog.
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub format: Format,
+    pub cause: String,
+}
+
 impl Record {
     pub fn succeeded(version: Version) -> Self {
         Self {
@@ -107,15 +118,13 @@ impl Record {
 
     pub fn running(&self) -> Option<(&Attempt, &Run)> {
         let attempt = self.attempt.as_ref()?;
-        match &attempt.phase {
-            Phase::Running(run) => Some((attempt, run)),
-            _ => None,
-        }
+        Some((attempt, attempt.run()?))
     }
 }
 
 impl Failure {
-    pub fn of_skipped_mounts(reason: String, at: Timestamp) -> Self {
+    pub fn of_mend(cause: &str, at: Timestamp) -> Self {
+        let reason = shorten(cause, MAX_REASON_BYTES / 2);
         Self {
             at,
             kind: Some(FailureKind::Mounts),
@@ -138,6 +147,13 @@ impl Attempt {
             phase: Phase::Running(run),
             after_failure_of: None,
             is_at_boot_version: false,
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Running(run) => Some(run),
+            _ => None,
         }
     }
 

@@ -1,10 +1,8 @@
 //! Tests that need root or another program. `cargo test -- --ignored` runs them, and each fails if
 //! what it needs is missing.
 
-mod cookbook;
 mod disks;
 mod ec2;
-mod histories;
 mod hung_mount;
 mod mounts;
 mod oracles;

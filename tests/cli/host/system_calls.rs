@@ -24,10 +24,8 @@ fn name(call: &str) -> &str {
 #[test]
 #[ignore = "needs strace"]
 fn an_idle_tick_starts_nothing_syncs_nothing_and_opens_one_shared_file() {
-    let node = Node::new();
-    node.write(DNA, fixture("dna/compute.json"));
-    node.configure(serde_json::json!({"metrics_file": node.path("metrics")}));
-    node.publish("v1");
+    let node = crate::cookbook::Cookbook::booted(false, &vec![("fs-tls", "/a"), ("fs-fsx", "/b")]);
+    node.set(serde_json::json!({"metrics_file": node.path("metrics")}));
     node.check().exits(0);
     let calls = trace(&node, &["check", "--quiet"], 0);
     let count = |prefixes: &[&str]| {

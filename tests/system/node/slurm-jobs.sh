@@ -10,16 +10,16 @@ submit() {
         --wrap 'touch /job.$SLURM_JOB_ID; tail -n 1 /runs >/saw.$SLURM_JOB_ID; while [ -e /job.$SLURM_JOB_ID ]; do sleep 0.1; done'
 }
 saw() { eventually test -s "/saw.$1" && [[ $(cat "/saw.$1") == "$2" ]]; }
-is_over() { [[ -z $(squeue --noheader --jobs "$1") ]]; }
 end() { rm "/job.$1" && eventually is_over "$1"; }
-is_quiet() { [[ -z $(property "$timer" TimersMonotonic) && $(property "$timer" TimersCalendar) == *'*:00,30:00'* ]]; }
-is_ticking() { not is_quiet && pass_ticks 2; }
+is_quiet() { ss --unix --all | grep -c "$name.sleeper" >/dev/null; }
+is_ticking() { pass_ticks 2 && not is_quiet; }
+reloads() { journalctl --sync && { journalctl --quiet --output cat _PID=1 | grep -c '^Reloading\(\.\|\.\.\.\)$' || true; }; }
 set_mode() { echo "{\"node_name\": \"n1\", \"during_jobs\": \"$1\", \"read_timeout\": 3}" >"$config"; }
 
 if [[ -e /second-boot ]]; then
     eventually state_is up-to-date v9
     is_ticking
-    start_slurm
+    start_slurm PrologFlags=Alloc
     start_node n1
     job=$(submit)
     saw "$job" v9
@@ -33,7 +33,7 @@ fi
 
 set_up_node ComputeFleet
 bash /project/tests/system/node/stock.sh
-start_slurm
+start_slurm PrologFlags=Alloc
 for hook in prolog epilog; do cp "/project/packaging/slurm/$hook.sh" "/opt/slurm/etc/scripts/$hook.d/"; done
 start_node n1
 echo none >/runs
@@ -57,19 +57,19 @@ is "$timer" ActiveState inactive
 grep -q 'timer is not active' "$log"
 passed "a hook neither starts a stopped timer nor updates past it"
 
-# The service has never run, so the timer's interval has nothing to count from.
-: >"$shared/update_trigger"
-job=$(submit)
-saw "$job" none
+quietly dpkg -i /project/target/previous/*_0.2.*.deb
 shorten_timer 500ms
 systemctl start "$timer"
-started=$SECONDS
-first_tick_is_overdue() { ((SECONDS > started + 1)); }
-eventually first_tick_is_overdue
-[[ $(ticks) == 0 ]]
+eventually state_is up-to-date v1
+job=$(submit)
+saw "$job" v1
+[[ -n $(property "$timer" TimersCalendar) ]]
+install_package
+[[ -z $(property "$timer" TimersCalendar) ]]
+eventually is_quiet
 end "$job"
 is_ticking
-passed "a timer whose first tick falls into a job ticks after it"
+passed "a timer that release 0.2 has slowed down gets its schedule back with the upgrade, in mid-job"
 
 set_mode update
 shorten_timer 1h
@@ -102,10 +102,11 @@ passed "a pause lets a job start, and a failed update keeps it off the node"
 set_mode wait
 shorten_timer 500ms
 eventually state_is up-to-date v3
+reloaded=$(reloads)
+((reloaded > 0))
 first=$(submit)
 saw "$first" v3
 is_quiet
-eventually is "$service" ActiveState inactive
 before=$(ticks)
 publish v4
 second=$(submit)
@@ -115,47 +116,63 @@ end "$first"
 is_quiet
 "$name" fleet --json | jq -e '.nodes[0] | .state == "pending" and .held_by == "job"' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]
 [[ $(ticks) == "$before" ]]
-systemctl start "$service"
-last_run_is v3
+systemctl restart --no-block "$service"
+eventually grep -q 'held by a running job' "$log"
+eventually is_quiet
 end "$second"
 saw "$queued" v4
 publish v5
 end "$queued"
 eventually state_is up-to-date v5
 is_ticking
-passed "with wait nothing ticks during overlapping jobs, and an update follows them, also between queued ones"
+[[ $(reloads) == "$reloaded" ]]
+passed "with wait nothing ticks during overlapping jobs, an update follows them, also between queued ones, and nothing reloads"
+
+job=$(submit)
+saw "$job" v5
+timeout 20 systemctl stop "$service"
+not is "$service" Result signal
+eventually is_quiet
+pkill -KILL --full "^/usr/bin/$name check"
+package_wrapper=(timeout 60)
+install_package
+eventually is_quiet
+end "$job"
+is_ticking
+passed "a stop, a kill and an upgrade of the sleeping service do not hang, and it sleeps on"
 
 job=$(submit)
 saw "$job" v5
 systemctl stop "$timer"
+publish v5-again
 end "$job"
+eventually is "$service" ActiveState inactive
 is "$timer" ActiveState inactive
+last_run_is v5
 systemctl start "$timer"
+eventually state_is up-to-date v5-again
 is_ticking
-passed "a timer that is stopped during a job stays stopped"
+passed "a timer that is stopped during a job stays stopped, and starts no update"
 
 job=$(submit)
-saw "$job" v5
+saw "$job" v5-again
 publish v6
-kill_node n1
-systemctl start "$service"
-last_run_is v5
-rm "/job.$job"
-safety_tick_applies() { systemctl start "$service" && last_run_is "$1"; }
-eventually safety_tick_applies v6
-grep -q "Job $job has ended without its epilog" "$log"
+mv /opt/slurm/etc/scripts/epilog.d/epilog.sh /
+end "$job"
+mv /epilog.sh /opt/slurm/etc/scripts/epilog.d/
+is_quiet
+last_run_is v5-again
+# What ends the sleep is all that differs from the safety tick.
+systemctl stop "$service"
+eventually last_run_is v6
 is_ticking
-slurmd -N n1
-scontrol update nodename=n1 state=down reason=killed
-scontrol update nodename=n1 state=resume
-eventually node_is n1 IDLE
-passed "after a killed slurmd, the safety tick applies the update and restores the timer"
+passed "after a lost epilog, the safety tick applies the update and the ticks go on"
 
 job=$(submit)
 saw "$job" v6
 remove_package
 is "$timer" ActiveState active
-not is_quiet
+eventually not is_quiet
 publish v7
 eventually last_run_is stock:v7
 end "$job"

@@ -3,11 +3,15 @@
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
+# usage: start_slurm [LINE]; it has ParallelCluster's settings, and so no PrologFlags, unless LINE says so.
 start_slurm() {
     # Slurm's look-ups fail on a host with no address but 127.0.0.1.
-    ip address add 127.0.0.2/8 dev lo
+    ip address replace 127.0.0.2/8 dev lo
     echo "127.0.0.1 localhost $HOSTNAME" >/etc/hosts
     mkdir -p /var/spool/slurm /opt/slurm/etc/scripts/{prolog,epilog}.d
+    ln -sfn /usr/bin /opt/slurm/bin
+    ln -sf /etc/slurm/slurm.conf /opt/slurm/etc/
+    echo "${1:-}" | tee /opt/slurm/etc/custom.conf >/etc/slurm/custom.conf
     # Slurm fails a hook whose pattern matches no file.
     for hook in prolog epilog; do ln -sf /bin/true "/opt/slurm/etc/scripts/$hook.d/nothing"; done
     echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
@@ -35,14 +39,38 @@ SuspendTime=9999
 ResumeTimeout=9999
 Prolog=/opt/slurm/etc/scripts/prolog.d/*
 Epilog=/opt/slurm/etc/scripts/epilog.d/*
-NodeName=n[1-4] NodeHostname=localhost Port=[17001-17004] CPUs=8
+include custom.conf
+NodeName=n[1-${slurm_nodes:-4}] NodeHostname=localhost Port=[17001-1700${slurm_nodes:-4}] CPUs=8
 NodeName=cloud[1-3] State=CLOUD CPUs=8
 PartitionName=all Nodes=ALL Default=YES
 CONF
     quietly systemctl start munge
+    start_controller
+    echo "$(scontrol --version), systemd $(systemctl --version | awk 'NR == 1 { print $2 }')"
+}
+
+start_controller() {
     slurmctld
     eventually quietly scontrol ping >/dev/null
 }
+
+restart_controller() {
+    pkill -TERM -x slurmctld
+    eventually not pgrep -x slurmctld >/dev/null
+    start_controller
+}
+
+# usage: on NODE ARGUMENT...; the program of a node that has a root of its own.
+on() { "$name" --root "/nodes/$1" "${@:2}"; }
+
+# usage: make_node NODE [JSON_MEMBERS]
+make_node() {
+    mkdir -p "/nodes/$1"/{etc/parallelcluster,opt}
+    ln -sfn /opt/slurm "/nodes/$1/opt/slurm"
+    echo "{\"node_name\": \"$1\", \"trigger_file\": \"$shared/update_trigger\", \"action\": \"$action\"${2:+, $2}}" >"/nodes/$1$config"
+}
+
+is_over() { [[ -z $(squeue --noheader --jobs "$1") ]]; }
 
 node_state() { scontrol --oneliner show node "$1" | grep -oP ' State=\K\S+'; }
 node_is() { [[ $(node_state "$1") == "$2" ]]; }

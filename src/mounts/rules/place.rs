@@ -1,0 +1,146 @@
+//! What the node shows at one directory, and which filesystem that is.
+
+use std::path::PathBuf;
+
+use super::device::{Access, Device};
+use super::entry::Entry;
+use super::fstab::Line;
+use crate::base::mountinfo::Row;
+use crate::base::octal;
+
+/// FSx gives this mount name to every Lustre filesystem of some deployment types.
+const COMMON_MOUNT_NAME: &str = "fsx";
+
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    /// The directory, with its symbolic links resolved.
+    pub path: PathBuf,
+    /// The mount on top, with what efs-utils' state file adds to it.
+    pub mounted: Option<Device>,
+    /// A later mount further up, which hides the one here.
+    pub covered_by: Option<PathBuf>,
+    /// The kernel has an `autofs` row here.
+    pub has_automount: bool,
+    /// What systemd's generated unit mounts through that row.
+    pub automounted: Option<Device>,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Occupant<'a> {
+    Nothing,
+    Known(&'a Entry),
+    /// The filesystem of this entry, but with another access point or TLS setting than any entry has.
+    Altered(&'a Entry, Access),
+    /// What no mapping names. The text says what it is.
+    Foreign(String),
+}
+
+impl Place {
+    /// Also returns the `port=` of a mount through efs-utils' proxy. `rows` are in the kernel's order.
+    pub fn in_table<'a>(path: PathBuf, rows: &[&Row<'a>]) -> (Self, Option<&'a str>) {
+        let rows: Vec<_> = rows
+            .iter()
+            .filter(|it| path.starts_with(&it.point))
+            .collect();
+        let mut place = Self {
+            path,
+            ..Self::default()
+        };
+        let Some(index) = rows.iter().rposition(|it| it.point == place.path) else {
+            return (place, None);
+        };
+        // A row further up that comes later covers this one, unless this one was mounted on it.
+        let top = rows[index];
+        let parent = |row: &&&Row| rows.iter().copied().find(|it| it.id == row.parent);
+        let beneath: Vec<_> = std::iter::successors(Some(top), parent)
+            .take(rows.len())
+            .collect();
+        let covers = |row: &&&&Row| {
+            row.point.parent().is_some() && !beneath.iter().any(|it| it.id == row.id)
+        };
+        place.covered_by = rows[index..].iter().find(covers).map(|it| it.point.clone());
+        place.has_automount =
+            (rows.iter()).any(|it| it.point == place.path && it.filesystem_type == "autofs");
+        let source = octal::unescape(top.source);
+        place.mounted = match top.subtree {
+            _ if top.filesystem_type == "autofs" => None,
+            "/" => Some(Device::of_mount(&source)),
+            subtree => Some(Device::of_mount(&format!("{source}[{subtree}]"))),
+        };
+        let port = top
+            .options
+            .split(',')
+            .find_map(|it| it.strip_prefix("port="));
+        let port = port.filter(|_| place.mounted.as_ref().is_some_and(Device::is_proxy));
+        (place, port)
+    }
+
+    /// `others` are the entries of this directory that earlier mappings had.
+    pub fn occupant<'a>(&self, wanted: Option<&'a Entry>, others: &[&'a Entry]) -> Occupant<'a> {
+        if let Some(above) = &self.covered_by {
+            return Occupant::Foreign(format!("a mount at {} that covers it", above.display()));
+        }
+        // The cookbook adds a line even where it mounts nothing, so only the first that fits counts.
+        let listed = || {
+            self.automounted
+                .iter()
+                .chain(self.lines.iter().map(|it| &it.device))
+        };
+        let Some(seen) = self
+            .mounted
+            .as_ref()
+            .or(listed().next().filter(|_| self.has_automount))
+        else {
+            return Occupant::Nothing;
+        };
+        let foreign = || Occupant::Foreign(seen.to_string());
+        let known = || wanted.into_iter().chain(others.iter().copied());
+        let witness = listed().find(|it| it.could_be(seen));
+        let Some(named) = Some(seen).filter(|it| !it.is_anonymous()).or(witness) else {
+            // Chef mounts before it writes the line. An unwanted entry needs more than that, as it would be unmounted.
+            let fits = |it: &&Entry| {
+                (it.is_efs() || it.is_lustre())
+                    && (it.is_lustre(), it.volume()) == (seen.is_lustre, &seen.volume)
+                    && seen
+                        .access
+                        .as_ref()
+                        .is_none_or(|access| *access == it.access())
+                    && (Some(*it) == wanted || (it.is_lustre() && it.volume() != COMMON_MOUNT_NAME))
+            };
+            return known().find(fits).map_or_else(foreign, Occupant::Known);
+        };
+        // The kernel would show the name of an ONTAP or OpenZFS server.
+        let is_named = |it: &&Entry| {
+            it.is_named_by(named) && (!seen.is_anonymous() || it.line_type() != "nfs")
+        };
+        let access = seen
+            .access
+            .as_ref()
+            .or(witness.and_then(|it| it.access.as_ref()));
+        let exact = || {
+            known()
+                .filter(is_named)
+                .filter(|it| access.is_none_or(|access| *access == it.access()))
+        };
+        // Only the line shows whether a mount uses IAM.
+        let as_listed = |it: &&Entry| self.lines.first().is_some_and(|line| line.mounts(it));
+        match (
+            exact().find(as_listed).or(exact().next()),
+            known().find(is_named),
+            access,
+        ) {
+            (Some(entry), ..) => Occupant::Known(entry),
+            (None, Some(entry), Some(access)) if !seen.is_anonymous() || seen.is_proxy() => {
+                Occupant::Altered(entry, access.clone())
+            }
+            _ if seen.is_anonymous()
+                && !named.is_anonymous()
+                && !known().any(|it| it.is_named_by(named)) =>
+            {
+                Occupant::Foreign(named.to_string())
+            }
+            _ => foreign(),
+        }
+    }
+}
