@@ -11,6 +11,7 @@
 )]
 
 pub mod action;
+pub mod adoption;
 pub mod base;
 pub mod chef;
 pub mod cli;

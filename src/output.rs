@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::{Mutex, OnceLock};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -13,10 +14,18 @@ use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::node::log::Log;
 use crate::report::rules::State;
+use crate::sys::stream::Lossy;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WAITING: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+static LOSSY_STDOUT: OnceLock<Mutex<Lossy<io::Stdout>>> = OnceLock::new();
+
+/// From now on, lines that nobody reads are dropped.
+pub fn never_wait_for_a_reader() {
+    LOSSY_STDOUT.get_or_init(|| Mutex::new(Lossy::new(io::stdout())));
+}
 
 pub fn style(state: State) -> Style {
     match state {
@@ -29,6 +38,10 @@ pub fn style(state: State) -> Style {
 /// Prints lines in which all outside text is escaped. Styles are dropped unless stdout is a
 /// terminal and NO_COLOR is unset.
 pub fn lines(text: &str) -> Result<()> {
+    if let Some(Ok(mut stdout)) = LOSSY_STDOUT.get().map(Mutex::lock) {
+        stdout.write(anstream::adapter::strip_str(text).to_string().as_bytes());
+        return Ok(());
+    }
     write(anstream::stdout().lock(), text)
 }
 

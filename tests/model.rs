@@ -166,6 +166,7 @@ impl World {
             deadline: self.now,
             supervisor: ProcessIdentity::default(),
             chef_log: None,
+            is_at_gate: false,
         };
         self.facts.record = Record {
             applied_version: self.facts.applied_version().cloned(),

@@ -89,13 +89,7 @@ fn look(settings: &Settings, leader: &ProcessIdentity, record: &mut Record) -> i
         it.identity.pid.cast_unsigned() == std::process::id()
             || it.name.as_bytes() == worker::NAME.to_bytes()
     };
-    let doomed = to_end(
-        leader,
-        record.action_runs_chef,
-        &record.action_processes,
-        &all,
-        is_spared,
-    );
+    let doomed = to_end(leader, record, &all, is_spared);
     let living: Vec<_> = doomed
         .into_iter()
         .filter(|it| !is_ours(it))

@@ -23,20 +23,20 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PIPE_CAPACITY: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// What the child says through the gate before it exits.
+/// What the child says through its socket before it exits.
 #[derive(Serialize, Deserialize)]
 pub enum Complaint {
     NotStarted(String),
     Failed(FailedStep),
 }
 
-/// A child in its own process group. It does nothing until `release`, so that its identity can be
+/// A child in its own process group. It does nothing until `go`, so that its identity can be
 /// recorded first, and it exits if this process dies before then.
 pub struct Supervised {
     pub identity: ProcessIdentity,
     child: Child,
-    /// One byte releases the child. It may answer with a [`Complaint`].
-    gate: UnixStream,
+    /// One byte starts the child. It may answer with a [`Complaint`].
+    starter: UnixStream,
     output: Option<PipeReader>,
     pub transcript: Transcript,
     pub failed_step: Option<FailedStep>,
@@ -48,8 +48,8 @@ impl Supervised {
         body: impl Fn() -> Result<(), Complaint> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let received_signal = StopSignals::catch()?;
-        let (gate, childs_gate) = UnixStream::pair()?;
-        gate.set_nonblocking(true)?;
+        let (starter, childs_starter) = UnixStream::pair()?;
+        starter.set_nonblocking(true)?;
         let (output, childs_output) = io::pipe()?;
         let mut setup = Command::new("action");
         setup.process_group(0).current_dir("/").stdin(Stdio::null());
@@ -57,15 +57,15 @@ impl Supervised {
             .stdout(childs_output.try_clone()?)
             .stderr(childs_output);
 
-        let child = raw::spawn(setup, childs_gate, move |mut gate: &UnixStream| {
+        let child = raw::spawn(setup, childs_starter, move |mut starter: &UnixStream| {
             raw::restore_default_signals();
             raw::restore_normal_priority();
             // Without the mark, the group and the parents still lead to most descendants.
             let _ = process::mark_descendants();
-            match gate.read_exact(&mut [0]).map(|()| body()) {
+            match starter.read_exact(&mut [0]).map(|()| body()) {
                 Ok(Ok(())) => 0,
                 Ok(Err(complaint)) => {
-                    let _ = gate.write_all(&serde_json::to_vec(&complaint).unwrap_or_default());
+                    let _ = starter.write_all(&serde_json::to_vec(&complaint).unwrap_or_default());
                     1
                 }
                 Err(_) => 127,
@@ -74,7 +74,7 @@ impl Supervised {
         Ok(Self {
             identity: process::identify(child.id())?,
             child,
-            gate,
+            starter,
             output: Some(output),
             transcript: Transcript::default(),
             failed_step: None,
@@ -82,14 +82,14 @@ impl Supervised {
         })
     }
 
-    pub fn release(&mut self) {
+    pub fn go(&mut self) {
         if self.received_signal.received().is_none() {
             // This fails only if the child is dead, which `wait` will find.
-            let _ = self.gate.write_all(&[1]);
+            let _ = self.starter.write_all(&[1]);
         }
     }
 
-    /// Ends a child that was never released.
+    /// Ends a child that was never started.
     pub fn dismiss(mut self) {
         let _ = (self.child.kill(), self.child.wait());
     }
@@ -147,9 +147,9 @@ impl Supervised {
     }
 
     fn complaint(&mut self) -> Option<Complaint> {
-        // A stuck descendant may keep the gate open, so this takes what is there and ignores the error.
+        // A stuck descendant may keep the starter open, so this takes what is there and ignores the error.
         let mut bytes = Vec::new();
-        let _ = self.gate.read_to_end(&mut bytes);
+        let _ = self.starter.read_to_end(&mut bytes);
         serde_json::from_slice(&bytes).ok()
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::rules::outcome::AnsibleFailure;
 use crate::base::text::shorten;
 use crate::chef::rules::LogReader;
 use crate::node::log::Log;
@@ -24,6 +25,7 @@ pub struct Transcript {
     tail: VecDeque<u8>,
     dropped_bytes: u64,
     pub last_lines: VecDeque<String>,
+    pub as_ansible: AnsibleFailure,
     /// Chef prints some fatal errors here alone.
     pub as_chef_log: LogReader,
 }
@@ -95,6 +97,7 @@ impl Transcript {
         let line = line.trim_end_matches('\r');
         self.logged_bytes += log.info(format_args!("[action] {line}"));
         self.as_chef_log.read_line(line);
+        self.as_ansible.read_line(line);
         if !line.trim().is_empty() {
             if self.last_lines.len() == KEPT_LINES {
                 self.last_lines.pop_front();

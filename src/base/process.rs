@@ -20,4 +20,8 @@ pub struct Sighting {
     pub name: String,
     /// It has the mark that only the action's descendants inherit.
     pub is_marked: bool,
+    /// It is marked, and its real user is neither root nor the one who runs this program.
+    pub is_anothers: bool,
+    /// The systemd service in whose cgroup it is.
+    pub service: Option<String>,
 }

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use super::rules::{LogMark, LogReader};
+use super::rules::{LastRun, LogMark, LogReader};
 use crate::base::text::without_bom;
 use crate::config::{Settings, paths};
 use crate::sys::file;
@@ -17,6 +17,17 @@ const ENDING_BYTES: u64 = 128;
 /// Of more new text than twice this, only this much of the start and as much of the end is read.
 const WINDOW_BYTES: u64 = 64 << 20;
 const LINE_BYTES: u64 = 8 << 10;
+/// A run of `finalize` logs a small part of this.
+const TAIL_BYTES: u64 = 1 << 20;
+
+/// The last run that begins near the end of the log.
+pub fn last_run(settings: &Settings) -> Option<LastRun> {
+    let (file, metadata) = file::open(&settings.root.join(paths::CHEF_LOG)).ok()?;
+    let start = metadata.len().saturating_sub(TAIL_BYTES);
+    let mut tail = vec![0; (metadata.len() - start) as usize];
+    file.read_exact_at(&mut tail, start).ok()?;
+    LastRun::of(&String::from_utf8_lossy(without_bom(&tail)))
+}
 
 pub struct ChefLog {
     path: PathBuf,

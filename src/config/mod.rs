@@ -15,6 +15,7 @@ use self::file::{ConfigFile, UserPath};
 use self::flags::SettingFlags;
 use self::paths::Root;
 use crate::base::node_name::NodeName;
+use crate::dna::rules::Dna;
 use crate::error::{Error, Result};
 use crate::mounts::rules::entry::absolute;
 use crate::report::rules::DuringJobs;
@@ -28,6 +29,8 @@ pub enum Action {
 }
 
 /// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
+const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub root: Root,
@@ -145,6 +148,18 @@ impl Settings {
         (self.action_runs_chef).unwrap_or_else(|| {
             action.is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
         })
+    }
+
+    /// For one attempt, and why the dna's own limit is ignored, if it is.
+    pub fn time_limit(&self, dna: &Dna) -> (Duration, Option<String>) {
+        let in_dna = dna.bootstrap_timeout().cloned().map(Timeout::try_from);
+        match (self.node_bootstrap_timeout, in_dna) {
+            (Some(limit), _) | (None, Some(Ok(Timeout(limit)))) => (limit, None),
+            (None, unusable) => (
+                DEFAULT_BOOTSTRAP_TIMEOUT,
+                unusable.and_then(Result::err).map(|it| it.to_string()),
+            ),
+        }
     }
 
     /// For one call of another program.

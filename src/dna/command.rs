@@ -21,6 +21,11 @@ pub fn share(settings: &Settings, dry_run: bool, timeout: Duration) -> Result<Ex
         return output::line("Nothing is published, so there is nothing to share.")
             .map(|()| Exit::Success);
     };
+    if dna::shared::has_update_failed(settings)? {
+        output::note(format_args!(
+            "update_failed_marker exists, so {version} may be a failed update that ParallelCluster is rolling back"
+        ));
+    }
     let unshared = Sharing::new(settings, &own, &version, dry_run, timeout)?.run(|event| {
         let _ = match event {
             Event::Shared { template, file } if dry_run => output::line(format_args!(

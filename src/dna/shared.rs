@@ -119,3 +119,13 @@ pub fn replace(settings: &Settings, path: &Path, text: &str, version: &Version) 
     };
     worker::run(settings.limit(path), job).map_err(Error::shared("write", path))
 }
+
+/// ParallelCluster keeps this file from the failure of an update until the end of its rollback.
+pub fn has_update_failed(settings: &Settings) -> Result<bool> {
+    let path = settings.shared("update_failed_marker");
+    let job = || {
+        file::forget_missing_names(&path);
+        path.try_exists()
+    };
+    worker::run(settings.limit(&path), job).map_err(Error::shared("look for", &path))
+}

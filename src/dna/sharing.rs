@@ -13,6 +13,7 @@ use crate::config::{Settings, paths};
 use crate::dna;
 use crate::error::{Error, Result};
 use crate::shared::trigger;
+use crate::sys::file;
 use crate::sys::program::{self, Running};
 
 /// EC2 throttles an account, and each call is a Python process.
@@ -33,6 +34,7 @@ pub struct Sharing<'a> {
     version: &'a Version,
     aws: PathBuf,
     region: String,
+    proxy: Vec<(&'static str, String)>,
     dry_run: bool,
     deadline: Instant,
     has_shared_extra: bool,
@@ -64,6 +66,7 @@ impl<'a> Sharing<'a> {
             version,
             aws: find_aws(settings)?,
             region,
+            proxy: proxy_variables(settings)?,
             dry_run,
             deadline: Instant::now() + timeout,
             has_shared_extra: false,
@@ -133,7 +136,8 @@ impl<'a> Sharing<'a> {
             aws.args(["ec2", "describe-launch-template-versions"])
                 .args(arguments);
             aws.args(["--region", &self.region, "--output", "json"])
-                .env("AWS_PAGER", "");
+                .env("AWS_PAGER", "")
+                .envs(self.proxy.clone());
             Running::start(
                 &mut aws,
                 self.settings.read_timeout.min(left.max(SHORTEST_CALL)),
@@ -189,6 +193,21 @@ impl<'a> Sharing<'a> {
         };
         is_still_published.then_some(()).ok_or_else(moved_on)
     }
+}
+
+/// sudo drops the proxy's variables. Only HTTPS gets it, so the instance's credentials are still fetched directly.
+fn proxy_variables(settings: &Settings) -> Result<Vec<(&'static str, String)>> {
+    if ["https_proxy", "HTTPS_PROXY"]
+        .iter()
+        .any(|it| std::env::var_os(it).is_some())
+    {
+        return Ok(Vec::new());
+    }
+    let path = settings.root.join("etc/boto.cfg");
+    let boto = file::read(&path, 64 << 10)
+        .map_err(|error| Error::NotShared(format!("cannot read {}: {error}", path.display())))?;
+    let proxy = boto.and_then(|it| launch_templates::proxy(&String::from_utf8_lossy(&it.bytes)));
+    Ok(proxy.map(|it| ("https_proxy", it)).into_iter().collect())
 }
 
 fn find_aws(settings: &Settings) -> Result<PathBuf> {

@@ -17,7 +17,8 @@ use crate::config::Settings;
 use crate::config::flags::SettingFlags;
 use crate::dna;
 use crate::error::{Exit, Result};
-use crate::fleet::survey::{Expected, Survey};
+use crate::fleet::rules::census::Expected;
+use crate::fleet::survey::Survey;
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

@@ -67,10 +67,10 @@ pub fn check(settings: &Settings, dna: &Dna) -> Findings {
 }
 
 fn rollout(settings: &Settings) -> Finding {
-    match gate_file::read(settings).and_then(|found| Ok(found.current()?.cloned())) {
+    match gate_file::read_usable(settings).map(|found| found.current().cloned()) {
         Ok(None) => ok("no rollout is open"),
         Ok(Some(gate)) => warning(
-            gate,
+            gate.describe(gate_file::has_driver(settings)),
             "unless its driver is running: `rollout resume` or `rollout release` on the head node",
         ),
         Err(error) => failed(

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use super::rules::census::Expected;
 use super::rules::node_list;
-use super::survey::{Expected, Survey};
+use super::survey::Survey;
 use super::{prune, render, wait};
 use crate::base::node_name::NodeName;
 use crate::base::text::without_bom;

@@ -1,6 +1,7 @@
 //! What a command shows while it waits for the fleet.
 
 use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -31,10 +32,7 @@ impl Progress {
             io::stdout().is_terminal()
         };
         if !on_terminal || target.is_hidden() {
-            return Self::Lines {
-                last: String::new(),
-                keep_stdout_clean: on_stderr,
-            };
+            return Self::lines(on_stderr);
         }
         let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
         let style = style
@@ -45,11 +43,10 @@ impl Progress {
         Self::Bar(bar.with_finish(indicatif::ProgressFinish::AndClear))
     }
 
-    /// Runs `print` with the bar out of its way.
-    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
-        match self {
-            Self::Bar(bar) => bar.suspend(print),
-            Self::Lines { .. } => print(),
+    pub fn lines(on_stderr: bool) -> Self {
+        Self::Lines {
+            last: String::new(),
+            keep_stdout_clean: on_stderr,
         }
     }
 
@@ -76,4 +73,9 @@ impl Progress {
         }
         Ok(())
     }
+}
+
+/// A large fleet is looked at less often, to leave the file server to the updating nodes.
+pub fn pause_after(look_started: Instant) -> Duration {
+    Duration::from_millis(500).max(look_started.elapsed() * 2)
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::rules::census::Expected;
 use super::rules::is_prunable;
 use super::rules::verdict::Node;
-use super::survey::{Expected, Survey};
+use super::survey::Survey;
 use crate::base::text::counted;
 use crate::base::time::spoken_seconds;
 use crate::config::Settings;

@@ -18,8 +18,8 @@ use crate::error::Result;
 use crate::history;
 use crate::output;
 use crate::report::rules::{DuringJobs, State, Status};
-use crate::rollout::gate_file::{self, Found};
-use crate::rollout::rules::gate::{Act, Gate};
+use crate::rollout::gate_file;
+use crate::rollout::rules::gate::{Act, Found};
 use crate::slurm::refusals;
 
 #[derive(Default, Serialize)]
@@ -41,6 +41,7 @@ struct Rollout<'a> {
     version: Option<&'a Version>,
     started: &'a Act,
     halted: Option<&'a Act>,
+    has_driver: Option<bool>,
 }
 
 pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
@@ -58,15 +59,17 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
         left_out.entry(absence).or_default().push(node);
     }
     let given_up = refusals::given_up(&survey.settings, &fleet.publish.trigger).unwrap_or_default();
-    let found = (!view.hostlist)
-        .then(|| gate_file::read(&survey.settings).ok())
-        .flatten();
-    let gate = found.as_ref().map_or(Ok(None), Found::current);
+    let found = (!view.hostlist).then(|| gate_file::read_usable(&survey.settings));
+    let gate = found
+        .as_ref()
+        .map_or(Ok(None), |it| it.as_ref().map(Found::current));
+    let has_driver = || gate_file::has_driver(&survey.settings);
     if view.json {
         let rollout = gate.ok().flatten().map(|it| Rollout {
             version: it.version.as_ref(),
             started: &it.started,
             halted: it.halted.as_ref(),
+            has_driver: has_driver(),
         });
         let version = fleet.publish.trigger.version.as_ref();
         return output::json(&Json {
@@ -110,7 +113,7 @@ pub fn print(survey: &Survey, fleet: &Fleet, view: &FleetView) -> Result<()> {
     }));
     let rollout = gate.map_or_else(
         |error| Some(error.to_string()),
-        |it| it.map(Gate::to_string),
+        |it| it.map(|gate| gate.describe(has_driver())),
     );
     lines.extend(rollout.map(|it| screen::cause(&it) + "."));
     output::lines(&(lines.join("\n") + "\n"))
@@ -197,7 +200,7 @@ fn notes(
                 .to_owned(),
         );
     }
-    if survey.ignore_silent && fleet.expected().any(|it| it.verdict.state == State::Silent) {
+    if survey.census.ignore_silent && fleet.expected().any(|it| it.verdict.state == State::Silent) {
         notes.push("Silent nodes still count, until three minutes after the publish and after their last report.".to_owned());
     }
     if !left_out.is_empty() {

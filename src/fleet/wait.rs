@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::progress::Progress;
+use super::progress::pause_after;
 use super::render;
 use super::survey::Survey;
 use crate::base::time::spoken;
@@ -68,11 +69,6 @@ pub fn run(
         None => {}
     }
     Ok(stopped_because.map_or(Exit::Success, |_| Exit::Failed))
-}
-
-/// A large fleet is looked at less often, to leave the file server to the updating nodes.
-pub fn pause_after(look_started: Instant) -> Duration {
-    Duration::from_millis(500).max(look_started.elapsed() * 2)
 }
 
 fn skip(json: bool) -> Result<Exit> {

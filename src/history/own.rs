@@ -11,7 +11,7 @@ use crate::sys::{self, atomic};
 pub struct Failures {
     #[serde(flatten)]
     pub history: History,
-    /// Shared storage lacks some of them, so they go with the next report.
+    /// Shared storage lacks some of them, so each tick tries to bring them there.
     pub is_unshared: bool,
 }
 

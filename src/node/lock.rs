@@ -77,13 +77,12 @@ pub fn holder(path: &Path) -> Option<Holder> {
     let inode = path.metadata().ok()?.ino();
     // The table's device numbers are not those of `stat` on every filesystem, so the process confirms it.
     let has_it_open = |pid: &i32| {
-        let files = std::fs::read_dir(format!("/proc/{pid}/fd"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        files
-            .filter_map(|it| it.path().read_link().ok())
-            .any(|it| it.file_name() == path.file_name())
+        let Ok(files) = std::fs::read_dir(format!("/proc/{pid}/fd")) else {
+            // An ordinary user may not look at root's.
+            return true;
+        };
+        let mut targets = files.flatten().filter_map(|it| it.path().read_link().ok());
+        targets.any(|it| it.file_name() == path.file_name())
     };
     let locks = procfs::locks()
         .ok()?

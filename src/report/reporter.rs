@@ -14,6 +14,7 @@ use crate::config::{Settings, paths};
 use crate::error::{Error, Result};
 use crate::history;
 use crate::history::rules::{History, Incident};
+use crate::node::identity;
 use crate::node::log::Log;
 use crate::node::records::RecordFile;
 use crate::report;
@@ -75,7 +76,7 @@ impl Reporting {
     pub fn start(settings: &Settings, report: Status) -> Self {
         // A failed attempt is noted as it closes. These faults have no attempt.
         let is_fault = match report.failure_kind {
-            Some(FailureKind::Mounts) => report.applied_version == report.target_version,
+            Some(FailureKind::Mounts) => report.owes_mounts,
             ref kind => matches!(kind, Some(FailureKind::Local | FailureKind::Config)),
         };
         let fault = Incident::of_report(&report).filter(|_| is_fault);
@@ -85,7 +86,8 @@ impl Reporting {
         );
         let history = failures.is_unshared.then_some(failures.history);
         let writer = forget_last_report(settings, &report).and_then(|()| {
-            start_writer(settings, &report, history.as_ref()).map_err(unwritable(settings, &report))
+            start_writer(settings, Some(&report), history.as_ref())
+                .map_err(unwritable(settings, &report))
         });
         Self {
             report,
@@ -132,10 +134,21 @@ impl Reporting {
     }
 }
 
+/// For a tick with no report to write: shared storage may still lack one of the node's failures.
+pub fn bring_history(settings: &Settings, log: &mut Log) {
+    let failures = history::own::load(settings);
+    if settings.report
+        && failures.is_unshared
+        && let Ok(writer) = start_writer(settings, None, Some(&failures.history))
+    {
+        finish_history(settings, writer, failures.history, log);
+    }
+}
+
 /// The action need not wait for it. It answers for the report, and then for the history and the sweep.
 fn start_writer(
     settings: &Settings,
-    report: &Status,
+    report: Option<&Status>,
     history: Option<&History>,
 ) -> io::Result<Worker> {
     Worker::start(
@@ -149,16 +162,15 @@ fn start_writer(
                         .unwrap_or(0),
                 )
             };
-            set_alarm();
-            sender.send(report::shared::write_in_worker(settings, report));
+            if let Some(report) = report {
+                set_alarm();
+                sender.send(report::shared::write_in_worker(settings, report));
+            }
             if let Some(own) = history {
                 set_alarm();
-                sender.send(history::shared::write_in_worker(
-                    settings,
-                    &report.node,
-                    own,
-                ));
-                sender.send(history::shared::sweep_in_worker(settings, &report.node));
+                let node = identity::name(settings);
+                sender.send(history::shared::write_in_worker(settings, &node, own));
+                sender.send(history::shared::sweep_in_worker(settings, &node));
             }
         },
     )
@@ -173,7 +185,7 @@ fn finish_history(settings: &Settings, mut writer: Worker, history: History, log
             history::own::mark_shared(settings, history);
             let _ = writer.receive_last::<()>();
         }
-        Err(error) => log.warning(format_args!("{error}; the next report will bring it")),
+        Err(error) => log.warning(format_args!("{error}; the next tick will try again")),
     }
 }
 

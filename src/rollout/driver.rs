@@ -1,246 +1,179 @@
-//! Drives a rollout: shuts the gate, and then opens it to a few nodes at each pass.
+//! Drives a rollout: one pass after another, until the rules or an admin end it.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use signal_hook::consts::SIGINT;
 
-use super::gate_file;
 use super::gatekeeper::{self, act};
-use super::rules::gate::{Canary, EXPIRES_AFTER, Gate, Limits};
-use super::rules::step::{self, Memory, Step};
-use crate::base::format::Format;
-use crate::base::version::Version;
-use crate::config::{Settings, paths};
-use crate::error::{Error, Result};
+use super::rules::gate::Gate;
+use super::rules::pass::{self, Driving, End};
+use super::{gate_file, narration};
+use crate::base::time::spoken;
+use crate::error::{Error, Exit, Result};
+use crate::fleet::progress::{Progress, pause_after};
+use crate::fleet::render;
 use crate::fleet::rules::Fleet;
-use crate::fleet::survey::{Expected, Survey};
-use crate::node::lock::Lock;
-use crate::node::records::RecordFile;
-use crate::shared::trigger;
-use crate::sys::atomic;
-
-/// The nodes of the rollout, for `resume`. The list can be too long for the gate.
-#[derive(Serialize, Deserialize)]
-struct Selection {
-    format: Format,
-    expected: Expected,
-    ignore_silent: bool,
-}
-
-pub enum Pass {
-    /// The gate waits for the next version.
-    Waiting,
-    Going {
-        fleet: Fleet,
-        before: Box<Gate>,
-        after: Box<Gate>,
-    },
-    Ended(End),
-}
-
-pub enum End {
-    Lifted,
-    /// By `rollout release`.
-    Released,
-    /// With the reason.
-    Halted(Option<String>),
-    Superseded(Option<Version>),
-}
+use crate::fleet::survey::Survey;
+use crate::output;
+use crate::sys::process::signal_name;
+use crate::sys::signals::StopSignals;
 
 pub struct Driver {
-    pub survey: Survey,
-    /// `None` until it is published.
-    pub version: Option<Version>,
-    memory: Memory,
+    survey: Survey,
+    driving: Driving,
+    /// As the last pass left it.
+    gate: Option<Gate>,
+    last_fleet: Option<Fleet>,
     began: Instant,
-    renewed: Instant,
-    _only_one: Lock,
-}
-
-fn selection(settings: &Settings) -> RecordFile<Selection> {
-    RecordFile::new(settings, "rollout.json", atomic::PUBLIC)
+    progress: Progress,
+    /// What it is waiting out.
+    trouble: Option<String>,
 }
 
 impl Driver {
-    pub fn new(survey: Survey) -> Result<Self> {
-        let _only_one = Lock::take_within(&survey.settings, paths::DRIVER_LOCK, Duration::ZERO)?;
-        Ok(Self {
+    /// The caller holds the driver's lock. Nothing here fails for its output, or waits for a reader.
+    pub fn drive(
+        survey: Survey,
+        gate: Gate,
+        timeout: Option<Duration>,
+        signals: &StopSignals,
+    ) -> Exit {
+        let mut driver = Self {
             survey,
-            version: None,
-            memory: Memory::default(),
+            driving: Driving::new(&gate),
+            gate: Some(gate),
+            last_fleet: None,
             began: Instant::now(),
-            renewed: Instant::now(),
-            _only_one,
-        })
-    }
-
-    pub fn remember_nodes(&self) -> Result<()> {
-        let Survey {
-            settings,
-            expected,
-            ignore_silent,
-            ..
-        } = &self.survey;
-        selection(settings).store(&Selection {
-            format: Format,
-            expected: expected.clone(),
-            ignore_silent: *ignore_silent,
-        })
-    }
-
-    pub fn recall_nodes(&mut self) -> Result<()> {
-        if let Some(stored) = selection(&self.survey.settings).load()? {
-            (self.survey.expected, self.survey.ignore_silent) =
-                (stored.expected, stored.ignore_silent);
-        }
-        Ok(())
-    }
-
-    /// The gate is shut before the version can be seen.
-    pub fn start(
-        &mut self,
-        version: Option<&Version>,
-        canary: Canary,
-        limits: Limits,
-    ) -> Result<()> {
-        let settings = &self.survey.settings;
-        let _held = gatekeeper::lock(settings)?;
-        let (found, before) = (gate_file::read(settings)?, trigger::read(settings)?);
-        let holds_before = found.governs();
-        if let Some(open) = found
-            .gate()?
-            .filter(|_| holds_before && (version.is_none() || version == before.version.as_ref()))
-        {
-            return Err(Error::Usage(format!(
-                "{open}; use `rollout resume` or `rollout release`"
-            )));
-        }
-        if let Some(version) = version.filter(|it| Some(*it) == before.version.as_ref()) {
-            return Err(Error::Usage(format!(
-                "{version} is already published, so it is too late to gate it"
-            )));
-        }
-        self.remember_nodes()?;
-        let gate = Gate {
-            format: Format,
-            version: version.cloned(),
-            before,
-            holds_before,
-            started: act(None),
-            halted: None,
-            released: String::new(),
-            canary,
-            limits,
+            progress: Progress::lines(false),
+            trouble: None,
         };
-        gate_file::write(settings, &gate)?;
-        self.version = gate.version;
-        version.map_or(Ok(()), |it| trigger::replace(settings, it).map(drop))
+        let began = driver.began;
+        let stop = || match (signals.received(), timeout) {
+            (Some(signal), _) => Some((
+                format!("Stopped by {}", signal_name(signal)),
+                signal == SIGINT,
+            )),
+            (None, Some(limit)) if began.elapsed() >= limit => {
+                Some((format!("Timed out after {}", spoken(limit)), true))
+            }
+            _ => None,
+        };
+        loop {
+            let started = Instant::now();
+            if let Some(end) = driver.pass() {
+                let exit = Exit::unless_failed(matches!(end, End::Complete | End::LiftedByHand));
+                driver.conclude(narration::end(&end, driver.driving.version.as_ref()));
+                return exit;
+            }
+            let next_pass = Instant::now() + pause_after(started);
+            while Instant::now() < next_pass && stop().is_none() {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            if let Some((why, gives_up_waiting)) = stop() {
+                driver.leave(why, gives_up_waiting);
+                return Exit::Failed;
+            }
+        }
     }
 
-    pub fn resume(&mut self, change: impl FnOnce(&mut Gate)) -> Result<Gate> {
-        let settings = &self.survey.settings;
-        let _held = gatekeeper::lock(settings)?;
-        let found = gate_file::read(settings)?;
-        let mut gate = found.gate()?.cloned().ok_or_else(gatekeeper::no_rollout)?;
-        let trigger = trigger::read(settings)?;
-        let is_unpublished = trigger.is_same_publish(&gate.before);
-        if gate.version.is_none() && !is_unpublished && !found.governs() {
-            gate_file::remove(settings)?;
-            return Err(gatekeeper::no_rollout());
-        }
-        change(&mut gate);
-        // The limits may have shrunk, so places are given out afresh.
-        if gate.halted.take().is_some()
-            || found
-                .gate()?
-                .is_some_and(|it| (&it.limits, &it.canary) != (&gate.limits, &gate.canary))
-        {
-            gate.released.clear();
-        }
-        gate_file::write(settings, &gate)?;
-        self.version.clone_from(&gate.version);
-        // The last driver died between shutting the gate and publishing.
-        if let Some(version) = gate.version.as_ref().filter(|_| is_unpublished) {
-            trigger::replace(settings, version)?;
-        }
-        Ok(gate)
-    }
-
-    pub fn pass(&mut self) -> Result<Pass> {
-        let fleet = self
+    /// Every error is waited out, with the gate as it is.
+    fn pass(&mut self) -> Option<End> {
+        let looked = self
+            .driving
             .version
             .is_some()
-            .then(|| self.survey.look())
-            .transpose()?;
-        let settings = &self.survey.settings;
-        let _held = gatekeeper::lock(settings)?;
-        let found = gate_file::read(settings)?;
-        let published = found
-            .trigger
-            .clone()
-            .map_or_else(|| trigger::read(settings), Ok)?
-            .version;
-        if self.version.is_some() && published != self.version {
-            gate_file::remove(settings)?;
-            return Ok(Pass::Ended(End::Superseded(published)));
-        }
-        let Some(mut gate) = found.gate()?.cloned() else {
-            return Ok(Pass::Ended(End::Released));
-        };
-        if self.version.is_none() && published.is_some() && published != gate.before.version {
-            (self.version, gate.version) = (published.clone(), published);
-            gate_file::write(settings, &gate)?;
-        }
-        if let Some(halted) = gate.halted {
-            return Ok(Pass::Ended(End::Halted(halted.reason)));
-        }
-        let Some(fleet) = fleet.filter(|it| it.publish.trigger.version == self.version) else {
-            if self.renewed.elapsed() > EXPIRES_AFTER / 60 {
-                gate_file::write(settings, &gate)?;
-                self.renewed = Instant::now();
+            .then(|| self.look())
+            .transpose();
+        let (fleet, mut end) = (looked.as_ref().ok().and_then(Option::as_ref), None);
+        let applied = gatekeeper::apply(&self.survey.settings, |found| {
+            let change;
+            (change, end) = self
+                .driving
+                .pass(found, fleet, self.began.elapsed(), |reason| {
+                    act(Some(reason))
+                });
+            change
+        });
+        let (found, after) = match applied {
+            Ok(applied) => applied,
+            Err(error) => {
+                self.wait_out(Some(error.to_string()));
+                return None;
             }
-            return Ok(Pass::Waiting);
         };
-        Ok(
-            match step::step(&gate, &fleet, &mut self.memory, self.began.elapsed()) {
-                Step::Continue(after) => {
-                    if *after != gate {
-                        gate_file::write(settings, &after)?;
-                    }
-                    Pass::Going {
-                        fleet,
-                        before: Box::new(gate),
-                        after,
-                    }
-                }
-                Step::Halt(reason) => {
-                    gate.halted = Some(act(Some(reason.clone())));
-                    gate_file::write(settings, &gate)?;
-                    Pass::Ended(End::Halted(Some(reason)))
-                }
-                Step::Lift => {
-                    gate_file::remove(settings)?;
-                    Pass::Ended(End::Lifted)
-                }
-            },
-        )
+        if let (Some(before), Some(after)) = (found.gate(), &after) {
+            narration::steps(before, after)
+                .into_iter()
+                .for_each(|it| self.say(it));
+        }
+        let unusable = gate_file::usable(&self.survey.settings, &found).err();
+        let is_empty = self.driving.version.is_some() && found.published().is_none();
+        let trouble = (looked.as_ref().err().or(unusable.as_ref())).map(Error::to_string);
+        self.wait_out(trouble.or(is_empty.then(|| "the trigger is empty or gone".to_owned())));
+        if let Ok(Some(fleet)) =
+            looked.map(|it| it.filter(|it| it.publish.trigger.version == self.driving.version))
+        {
+            let _ = self.progress.show(&fleet);
+            self.last_fleet = Some(fleet);
+        }
+        if end.is_some() || after.is_some() {
+            self.gate = after;
+        }
+        end
     }
 
-    /// A gate whose version has not come must not outlast its driver. Returns the gate that stays.
-    pub fn leave(&self) -> Result<Option<Gate>> {
-        let settings = &self.survey.settings;
-        let _held = gatekeeper::lock(settings)?;
-        let found = gate_file::read(settings)?;
-        let Some(mut gate) = found.gate()?.cloned() else {
-            return Ok(None);
-        };
-        if gate.version.is_none() {
-            if !found.governs() {
-                return gate_file::remove(settings).map(|_| None);
-            }
-            gate.version = found.trigger.and_then(|it| it.version);
-            gate_file::write(settings, &gate)?;
+    fn look(&mut self) -> Result<Fleet> {
+        if let Some(gate) = &self.gate {
+            self.survey.follow(gate);
         }
-        Ok(Some(gate))
+        self.survey.look()
+    }
+
+    fn wait_out(&mut self, trouble: Option<String>) {
+        if let Some(new) = trouble.as_ref().filter(|_| trouble != self.trouble) {
+            self.say(format_args!(
+                "Waiting, with the gate as it is, because {new}"
+            ));
+        }
+        self.trouble = trouble;
+    }
+
+    fn leave(&mut self, why: String, gives_up_waiting: bool) {
+        match gatekeeper::apply(&self.survey.settings, |found| {
+            pass::leave(found, gives_up_waiting)
+        }) {
+            Ok((found, None)) if found.gate().is_some() => {
+                self.gate = None;
+                self.conclude(format!(
+                    "{why}. The gate is removed, because the next version has not come"
+                ));
+            }
+            applied => {
+                self.gate = applied.ok().and_then(|it| it.1).or(self.gate.take());
+                self.conclude(why);
+            }
+        }
+    }
+
+    fn conclude(&self, message: String) {
+        if let Some(fleet) = &self.last_fleet {
+            let _ = render::print(&self.survey, fleet, &Default::default());
+        }
+        self.say(format_args!("{message}."));
+        self.last_fleet
+            .iter()
+            .for_each(|it| self.say(narration::tally(it)));
+        if let Some(gate) = &self.gate {
+            self.say(narration::advice(
+                &self.survey.settings,
+                gate,
+                self.last_fleet.as_ref(),
+            ));
+        }
+    }
+
+    fn say(&self, message: impl fmt::Display) {
+        let _ = output::announce(&self.survey.settings, message);
     }
 }

@@ -4,5 +4,6 @@ pub mod command;
 pub mod driver;
 pub mod gate_file;
 pub mod gatekeeper;
+pub mod narration;
 pub mod publish;
 pub mod rules;

@@ -88,7 +88,7 @@ pub fn read<T: NodeFile>(
 ) -> io::Result<NodeFiles<T>> {
     let job = |sender: &mut Sender| {
         let listed = list(directory, wanted, || sender.send(Ok(Message::<T>::Working)));
-        let done = listed.and_then(|files| {
+        let done = listed.map(|files| {
             read_all(
                 directory,
                 &trusted_writers(settings, directory),
@@ -158,7 +158,7 @@ fn read_all<T: NodeFile>(
     files: Vec<(NodeName, FileType)>,
     known: &NodeFiles<T>,
     sender: &mut Sender,
-) -> io::Result<()> {
+) {
     let readers = READERS.min(files.len());
     let (queue, sender) = (Mutex::new(files.into_iter()), Mutex::new(sender));
     let next = || queue.lock().ok()?.next();
@@ -171,8 +171,11 @@ fn read_all<T: NodeFile>(
         }
     };
     thread::scope(|scope| {
-        (0..readers).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, reader).map(drop))
-    })
+        // This thread reads too, so a limit on processes only makes the reading slower.
+        let _ = (1..readers)
+            .try_for_each(|_| thread::Builder::new().spawn_scoped(scope, reader).map(drop));
+        reader();
+    });
 }
 
 fn read_one<T: NodeFile>(
@@ -224,8 +227,10 @@ impl Stamp {
         }
     }
 
-    pub fn changed_at(self) -> Option<Timestamp> {
-        Some(DateTime::from_timestamp(self.changed_at.0, 0)?.into())
+    pub fn changed_at(self) -> Timestamp {
+        DateTime::from_timestamp(self.changed_at.0, 0)
+            .unwrap_or_default()
+            .into()
     }
 
     pub fn matches(self, path: &Path) -> bool {

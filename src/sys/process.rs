@@ -50,6 +50,22 @@ pub fn cgroup(pid: i32) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()
 }
 
+/// The innermost systemd service among the process's cgroups. A user's own manager is no service of the node.
+pub fn service(pid: i32) -> Option<String> {
+    let is_service = |name: &&str| {
+        (name.ends_with(".service") && !name.starts_with("user@"))
+            || name.ends_with("slurmstepd.scope")
+    };
+    cgroup(pid)?
+        .rsplit(['/', '\n'])
+        .find(is_service)
+        .map(str::to_owned)
+}
+
+pub fn name(pid: i32) -> Option<String> {
+    stat(pid).ok().filter(is_running).map(|it| it.comm)
+}
+
 pub fn is_stopped(pid: i32) -> bool {
     stat(pid).is_ok_and(|stat| matches!(stat.state, 'T' | 't'))
 }
@@ -119,6 +135,11 @@ fn sight(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<Sight
         group: stat.pgrp,
         name: stat.comm,
         is_marked,
+        is_anothers: is_marked
+            && real_user(pid).is_some_and(|it| it != 0 && it != nix::unistd::getuid().as_raw()),
+        service: (stat.starttime >= founder.start_ticks)
+            .then(|| service(pid))
+            .flatten(),
     }))
 }
 

@@ -39,6 +39,10 @@ pub fn ignores_hangup() -> bool {
     }
 }
 
+pub fn ignore_hangup() {
+    set_disposition(libc::SIGHUP, Disposition::Ignore);
+}
+
 /// After Ctrl-Z this process would keep its lock, and enforce no deadline.
 pub fn refuse_suspension() {
     for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::Tick;
 use super::rules::decision::Facts;
+use super::rules::hold::Gating;
 use super::rules::record::{Attempt, Record, Run};
 use crate::action::supervised::{Complaint, Supervised};
 use crate::action::{builtin, saved_files};
 use crate::base::version::{Checkpoint, Version};
 use crate::chef::log::ChefLog;
-use crate::config::duration::Timeout;
 use crate::config::{Action, Settings, paths};
 use crate::dna;
 use crate::dna::rules::Dna;
@@ -20,9 +20,7 @@ use crate::mounts::{self, upkeep};
 use crate::node::{checkpoint, records};
 use crate::sys::{self, process};
 
-const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
-
-/// An attempt that is on disk, and whose action waits to be released.
+/// An attempt that is on disk, and whose action waits to start.
 pub struct Started {
     pub version: Version,
     pub number: u32,
@@ -65,6 +63,7 @@ impl Tick<'_> {
         let child = Supervised::hold(body).map_err(Error::NoProcess)?;
         let run = Run {
             chef_log: chef_log.as_ref().map(|log| log.mark.clone()),
+            is_at_gate: self.look.facts.gating == Gating::Admitted,
             ..run_for(limit)?
         };
         let record = Record {
@@ -77,6 +76,7 @@ impl Tick<'_> {
             }),
             action_group: Some(child.identity.clone()),
             action_runs_chef: runs_chef,
+            action_service: process::service(child.identity.pid),
             mounts: ledger,
             ..Record::default()
         };
@@ -120,22 +120,35 @@ impl Tick<'_> {
     }
 
     pub(super) fn time_limit(&mut self, dna: &Dna) -> Duration {
-        let from_dna = || {
-            Timeout::try_from(dna.bootstrap_timeout()?.clone())
-                .map(|it| it.0)
-                .inspect_err(|cause| {
-                    let path = self.settings.root.join(paths::NODE_DNA);
-                    self.log.warning(format_args!(
-                        "ignoring cluster.compute_node_bootstrap_timeout in {}: {cause}",
-                        path.display()
-                    ));
-                })
-                .ok()
-        };
-        self.settings
-            .node_bootstrap_timeout
-            .or_else(from_dna)
-            .unwrap_or(DEFAULT_BOOTSTRAP_TIMEOUT)
+        let (limit, complaint) = self.settings.time_limit(dna);
+        if let Some(cause) = complaint {
+            let path = self.settings.root.join(paths::NODE_DNA);
+            self.log.warning(format_args!(
+                "ignoring cluster.compute_node_bootstrap_timeout in {}: {cause}",
+                path.display()
+            ));
+        }
+        limit
+    }
+
+    /// The record comes first: after a kill between the two writes, the node just runs the action.
+    pub(super) fn adopt(&mut self, version: &Version) -> Result<()> {
+        let (settings, facts) = (self.settings, &mut self.look.facts);
+        let new_checkpoint = checkpoint::stage(&settings.checkpoint_file, version)?;
+        records::store(
+            settings,
+            facts,
+            Record {
+                is_adopted: true,
+                ..Record::succeeded(version.clone())
+            },
+        )?;
+        new_checkpoint
+            .commit()
+            .map_err(checkpoint::unwritable(&settings.checkpoint_file))?;
+        (facts.checkpoint, facts.adoption) = (Checkpoint::Holds(version.clone()), None);
+        self.look.review_mounts(settings);
+        self.keep_mounts(false)
     }
 }
 
@@ -147,10 +160,11 @@ pub fn run_for(limit: Duration) -> Result<Run> {
         deadline: started_at.plus(limit),
         supervisor: process::identify(std::process::id()).map_err(Error::NoProcess)?,
         chef_log: None,
+        is_at_gate: false,
     })
 }
 
-/// What the child does once it is released.
+/// What the child does once it is started.
 fn child_body(
     settings: &Settings,
     action: &Action,

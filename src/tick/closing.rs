@@ -54,9 +54,22 @@ impl Outcome {
             chef: chef_log.verdict(),
             proof,
             failed_step: None,
+            failed_task: None,
             last_output: Vec::new(),
         };
         Self { evidence, ledger }
+    }
+
+    /// For an attempt that was killed at a rollout's gate. It counts as none, so that the gate still
+    /// holds the node. Its action may just have started all the same, so the checkpoint is emptied.
+    pub fn discard(self, settings: &Settings, facts: &mut Facts) -> Result<()> {
+        checkpoint::empty(&settings.checkpoint_file)?;
+        let record = Record {
+            attempt: None,
+            mounts: self.ledger,
+            ..facts.record.clone()
+        };
+        records::store(settings, facts, record)
     }
 
     /// The record is written last: until then a kill leaves an unfinished attempt, which runs again.

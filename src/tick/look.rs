@@ -4,6 +4,7 @@ use std::io;
 
 use super::rules::decision::{Decision, Facts, decide};
 use super::rules::hold::Gating;
+use crate::adoption;
 use crate::base::version::{Trigger, Version};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -54,6 +55,10 @@ impl Look {
             tries_left -= 1;
         };
         look.facts.during_jobs = settings.during_jobs;
+        let new_to = look
+            .target()
+            .filter(|_| look.facts.is_new_node() && look.fault.is_none());
+        look.facts.adoption = new_to.map(|target| adoption::consider(settings, target));
         look.review_mounts(settings);
         let ask = match purpose {
             Purpose::Show => Ask::Never,
@@ -192,13 +197,8 @@ impl Look {
             let found = gate_file::read(settings)?;
             match &found.trigger {
                 Some(after) if after.is_same_publish(trigger) => {
-                    return Ok(match found.gate()?.filter(|_| found.governs()) {
-                        None => Gating::None,
-                        Some(gate) if gate.lets_start(&identity::name(settings)) => {
-                            Gating::Released
-                        }
-                        Some(_) => Gating::Shut,
-                    });
+                    gate_file::usable(settings, &found)?;
+                    return Ok(found.gating(&identity::name(settings)));
                 }
                 Some(after) => trigger.clone_from(after),
                 None => {}

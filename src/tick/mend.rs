@@ -197,6 +197,7 @@ impl<'a> Tick<'a> {
             run_for(limit)?,
         ));
         (record.action_group, record.action_runs_chef) = (Some(child.identity.clone()), true);
+        record.action_service = sys::process::service(child.identity.pid);
         records::store(settings, &mut self.look.facts, record.clone())?;
         let reporting = self.announce_start()?;
         self.log.info(format_args!(
@@ -205,7 +206,7 @@ impl<'a> Tick<'a> {
         ));
         self.log.flush();
 
-        child.release();
+        child.go();
         let ending = child
             .wait(Instant::now() + limit, self.log)
             .unwrap_or(Ending::TimedOut(limit));

@@ -13,6 +13,7 @@ use self::look::{Look, Purpose};
 use self::rules::decision::{Decision, decide};
 use self::rules::hold::{Gating, Hold};
 use self::rules::record::Fault;
+use crate::adoption::rules::Adoption;
 use crate::base::format::Format;
 use crate::base::version::{Checkpoint, Version};
 use crate::config::Settings;
@@ -39,6 +40,7 @@ pub struct Tick<'a> {
 
 enum Work {
     None,
+    Adopt(Version),
     Attempt(Version),
     Mend,
 }
@@ -142,6 +144,7 @@ impl<'a> Tick<'a> {
         self.keep_mounts(false)?;
         let attempted = match self.decide(force)? {
             Work::None => return Ok(()),
+            Work::Adopt(version) => return self.adopt(&version),
             Work::Mend => return self.mend_what_is_owed(),
             Work::Attempt(version) => self.attempt(&version, force),
         };
@@ -166,9 +169,11 @@ impl<'a> Tick<'a> {
             Decision::Held(_) if force => Err(Error::ForcedWhileHeld(
                 "a pause; run `pcluster-check-update resume` first",
             )),
-            Decision::NothingPublished | Decision::UpToDate(_) | Decision::Held(_) => {
-                Ok(Work::None)
-            }
+            Decision::Adopt(version) => Ok(Work::Adopt(version.clone())),
+            Decision::NothingPublished
+            | Decision::UpToDate(_)
+            | Decision::AwaitFinalize
+            | Decision::Held(_) => Ok(Work::None),
             Decision::Mend => Ok(Work::Mend),
             Decision::MountsWrong => Err(Error::Mounts(
                 self.look.facts.mounts_failure().unwrap_or_default(),
@@ -184,7 +189,7 @@ impl<'a> Tick<'a> {
     fn attempt(&mut self, version: &Version, force: bool) -> Result<()> {
         let before = self.look.facts.clone();
         let started = self.start(version)?;
-        let is_gated = before.gating == Gating::Released;
+        let is_gated = before.gating == Gating::Admitted;
         let announced = is_gated
             && self
                 .announce_start()?
@@ -231,7 +236,7 @@ impl<'a> Tick<'a> {
     fn may_go(&mut self, version: &Version, is_announced: bool, force: bool) -> Result<bool> {
         if is_announced {
             self.look.ask_gate(self.settings)?;
-        } else if self.look.facts.gating == Gating::Released {
+        } else if self.look.facts.gating == Gating::Admitted {
             self.look.facts.gating = Gating::Shut;
         }
         self.look.read_local_holds(self.settings)?;
@@ -264,6 +269,11 @@ impl<'a> Tick<'a> {
                 .info(format_args!("Checkpoint holds no version: {cause}")),
             Checkpoint::Holds(version) => self.log.info(format_args!("Checkpoint holds {version}")),
         };
+        if let Some(Adoption::Never(why)) = self.look.facts.adoption {
+            self.log.info(format_args!(
+                "This new node does not adopt {version}: {why}"
+            ));
+        }
     }
 
     fn warn_of_lost_trigger(&mut self) {
@@ -277,7 +287,17 @@ impl<'a> Tick<'a> {
 
     fn tell_and_wait(&mut self, fault: Option<&Error>) -> Result<()> {
         let reporting = self.start_telling(self.look.status(self.settings, fault))?;
-        self.await_report(reporting);
+        match reporting {
+            None if self
+                .look
+                .trigger
+                .as_ref()
+                .is_some_and(|it| it.modified_at.is_some()) =>
+            {
+                reporter::bring_history(self.settings, self.log)
+            }
+            reporting => self.await_report(reporting),
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Cleans up after a run that was killed. The caller holds the lock, so that run is dead.
 
 use super::closing::Outcome;
-use super::rules::record::Failure;
+use super::rules::record::{Failure, Run};
 use crate::action::leftovers;
 use crate::action::rules::outcome::Ending;
 use crate::chef::log::ChefLog;
@@ -21,6 +21,17 @@ pub fn recover(settings: &Settings, log: &mut Log) -> Result<()> {
         .is_some_and(|(_, run)| run.chef_log.is_some())
     {
         facts.record.action_runs_chef |= settings.runs_chef(&settings.action());
+    }
+    let read_chef_log = |run: &Run| {
+        run.chef_log
+            .clone()
+            .map(|mark| ChefLog::resume(settings, mark).read())
+            .unwrap_or_default()
+    };
+    if let Some((_, run)) = stored.running() {
+        facts.record.has_chef_completed = read_chef_log(run)
+            .own_run()
+            .is_some_and(|it| it.verdict().completed);
     }
     let mut unannounced = stored.action_group.as_ref();
     let ended = leftovers::end(settings, &mut facts.record, |time| {
@@ -46,19 +57,17 @@ pub fn recover(settings: &Settings, log: &mut Log) -> Result<()> {
                 "Attempt {} at {} never finished",
                 attempt.number, attempt.version
             ));
-            let chef_log = run
-                .chef_log
-                .clone()
-                .map(|mark| ChefLog::resume(settings, mark).read())
-                .unwrap_or_default();
             let outcome = Outcome::gather(
                 settings,
                 facts,
                 &attempt.version,
                 Ending::NeverFinished,
-                &chef_log,
+                &read_chef_log(run),
                 &LogReader::default(),
             );
+            if run.is_at_gate {
+                return outcome.discard(settings, facts);
+            }
             if outcome.evidence.work_is_done() {
                 log.info("Its Chef run had completed, so its changes to the mounts stand");
             }

@@ -1,11 +1,11 @@
-//! An attempt from the release of its action to its result.
+//! An attempt from the start of its action to its result.
 
 use std::time::{Duration, Instant};
 
 use super::Tick;
 use super::attempt::Started;
 use super::closing::Outcome;
-use super::rules::record::Activity;
+use super::rules::record::{Activity, Phase};
 use crate::action::rules::outcome::{Ending, chef_activity, last_meaningful};
 use crate::action::{builtin, leftovers};
 use crate::base::text::shorten;
@@ -54,7 +54,8 @@ impl Tick<'_> {
         let deadline = Instant::now() + started.limit;
         let (mut next_report, mut reported) = (Instant::now() + REPORT_EVERY, None);
         let mut activity = None;
-        started.child.release();
+        started.child.go();
+        self.note_start();
         loop {
             let now = Instant::now();
             let until = [deadline, now + LOOK_EVERY, next_report]
@@ -85,6 +86,22 @@ impl Tick<'_> {
         }
     }
 
+    /// After the action has started, so that no kill can leave a record of a start that the gate has not allowed.
+    fn note_start(&mut self) {
+        if let Some(Phase::Running(run)) = self
+            .look
+            .facts
+            .record
+            .attempt
+            .as_mut()
+            .map(|it| &mut it.phase)
+            && std::mem::take(&mut run.is_at_gate)
+            && let Err(error) = records::state(self.settings).store(&self.look.facts.record)
+        {
+            self.log.warning(error);
+        }
+    }
+
     /// Only `status` reads this, so a failure is of no consequence.
     fn note_activity(&self, started: &Started, text: Option<String>) {
         let activity = Activity {
@@ -107,6 +124,11 @@ impl Tick<'_> {
                 .warning(format_args!("{ending}; ending its processes"));
             self.log.flush();
         }
+        self.look.facts.record.has_chef_completed = first
+            .evidence
+            .proof
+            .as_ref()
+            .is_some_and(|it| it.verdict.completed);
         // What a failed action left running would overlap with the retry.
         if let Err(error) = leftovers::end(self.settings, &mut self.look.facts.record, |time| {
             started.child.linger(time, self.log)
@@ -118,6 +140,7 @@ impl Tick<'_> {
         let mut outcome = self.gather(started, ending);
         let evidence = &mut outcome.evidence;
         evidence.last_output = started.child.transcript.last_lines.clone().into();
+        evidence.failed_task = started.child.transcript.as_ansible.cause.take();
         evidence.failed_step = (started.child.failed_step.take())
             .map(|step| builtin::with_last_words(step, &evidence.last_output));
         if let (Some(proof), Some(before)) = (&mut evidence.proof, first.evidence.proof) {

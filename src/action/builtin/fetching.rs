@@ -43,11 +43,12 @@ pub fn wait_for_shared(
         let published = trigger::read(settings)
             .map_err(|error| error.to_string())?
             .version;
-        if published.as_ref() != Some(version) {
-            let published = published.as_ref().map_or("nothing", Version::as_str);
-            return Err(format!("the trigger changed from {version} to {published}"));
+        if let Some(other) = published.as_ref().filter(|it| *it != version) {
+            return Err(format!("the trigger changed from {version} to {other}"));
         }
         let reason = match found {
+            // The head node rewrites the trigger in place.
+            _ if published.is_none() => "the trigger is empty".to_owned(),
             SharedDna::Complete(merged) => return Ok(merged.0),
             SharedDna::NotYet(reason) => reason,
         };

@@ -3,40 +3,53 @@
 use std::collections::HashSet;
 
 use crate::base::process::{ProcessIdentity, Sighting};
+use crate::tick::rules::record::Record;
 
-/// `known` are those that an earlier look found, whose parents may have been ended since.
+/// Earlier releases did not record the action's service.
+const OWN_SERVICE: &str = "pcluster-check-update.service";
+
 /// `serves_a_mount` is asked only of an action that runs Chef.
 pub fn to_end<'a>(
     leader: &ProcessIdentity,
-    runs_chef: bool,
-    known: &[ProcessIdentity],
+    record: &Record,
     all: &'a [Sighting],
     mut serves_a_mount: impl FnMut(&Sighting) -> bool,
 ) -> Vec<&'a Sighting> {
+    // An earlier look found these, and their parents may have been ended since.
+    let (known, runs_chef) = (&record.action_processes, record.action_runs_chef);
     // An id is reused only after its group has emptied.
     let is_reused = (all.iter())
         .any(|it| it.identity.pid == leader.pid && it.identity.start_ticks != leader.start_ticks);
     let sessions: HashSet<_> = known.iter().chain([leader]).map(|it| it.session).collect();
+    let in_group = |it: &Sighting| {
+        !is_reused
+            && (it.group, it.identity.session) == (leader.pid, leader.session)
+            && it.identity.start_ticks >= leader.start_ticks
+    };
+    // An orphan in a session of its own is a daemon, which a custom action or a complete Chef run
+    // means to leave. Chef gives every command such a session, so otherwise it may be a hung `mount`.
+    // Anyone can copy the mark.
+    let is_stray = |it: &Sighting| {
+        runs_chef
+            && !it.is_anothers
+            && (!record.has_chef_completed || it.name.trim_start_matches('u').starts_with("mount"))
+    };
     let is_root = |it: &Sighting| {
-        let ProcessIdentity {
-            pid,
-            session,
-            start_ticks,
-            ..
-        } = it.identity;
-        let in_group = !is_reused
-            && (it.group, session) == (leader.pid, leader.session)
-            && start_ticks >= leader.start_ticks;
-        // An orphan in a session of its own is a daemon, which a custom action may mean to leave.
-        in_group
-            || (it.is_marked && (runs_chef || sessions.contains(&session)))
-            || known
-                .iter()
-                .any(|known| (known.pid, known.start_ticks) == (pid, start_ticks))
+        in_group(it)
+            || (it.is_marked && (is_stray(it) || sessions.contains(&it.identity.session)))
+            || known.iter().any(|known| {
+                (known.pid, known.start_ticks) == (it.identity.pid, it.identity.start_ticks)
+            })
+    };
+    let in_other_service = |it: &Sighting| {
+        !in_group(it)
+            && it.service != record.action_service
+            && it.service.as_ref().is_some_and(|name| name != OWN_SERVICE)
     };
     let family = with_descendants(all, is_root);
     let spared = with_descendants(all, |it| {
-        runs_chef && family.contains(&it.identity.pid) && serves_a_mount(it)
+        family.contains(&it.identity.pid)
+            && (in_other_service(it) || (runs_chef && serves_a_mount(it)))
     });
     all.iter()
         .filter(|it| family.contains(&it.identity.pid) && !spared.contains(&it.identity.pid))

@@ -42,6 +42,8 @@ pub struct Evidence {
     /// For an attempt that runs Chef.
     pub proof: Option<Proof>,
     pub failed_step: Option<FailedStep>,
+    /// If the action ran Ansible.
+    pub failed_task: Option<String>,
     pub last_output: Vec<String>,
 }
 
@@ -116,6 +118,36 @@ pub fn chef_activity(log: &LogReader) -> Option<String> {
     }
 }
 
+/// Ansible names the task, then says how it failed, and ends with a recap that explains nothing.
+#[derive(Clone, Default)]
+pub struct AnsibleFailure {
+    task: String,
+    pub cause: Option<String>,
+}
+
+impl AnsibleFailure {
+    pub fn read_line(&mut self, line: &str) {
+        let is_failure = (line.starts_with("fatal: [") || line.starts_with("failed: ["))
+            && line.contains(" => ");
+        if line.starts_with("TASK [") || line.starts_with("RUNNING HANDLER [") {
+            self.task = shorten(line.trim_end().trim_end_matches(['*', ' ']), 160);
+        } else if let Some((_, result)) = line.split_once(" => ").filter(|_| is_failure) {
+            let parsed: serde_json::Value = serde_json::from_str(result).unwrap_or_default();
+            let said = ["stderr", "msg"]
+                .into_iter()
+                .find_map(|key| parsed[key].as_str().filter(|it| !it.is_empty()));
+            self.cause = Some(shorten(
+                &format!("{}: {}", self.task, said.unwrap_or(result)),
+                512,
+            ));
+        } else if line.trim() == "...ignoring"
+            || (line.contains(" unreachable=0 ") && line.contains(" failed=0 "))
+        {
+            self.cause = None;
+        }
+    }
+}
+
 /// A shell's trace of its own `exit 1` explains nothing.
 pub fn last_meaningful<'a>(lines: impl DoubleEndedIterator<Item = &'a String>) -> Option<&'a str> {
     lines
@@ -184,7 +216,10 @@ impl Evidence {
         use FailureKind::{Action, Chef, Mounts};
         let said = match &self.failed_step {
             Some(step) => Some(step.cause.clone()),
-            None => last_meaningful(self.last_output.iter()).map(str::to_owned),
+            None => self
+                .failed_task
+                .clone()
+                .or(last_meaningful(self.last_output.iter()).map(str::to_owned)),
         };
         let chef_exited_badly = self.failed_step.as_ref().is_some_and(|it| it.is_chef);
         let whose = if chef_exited_badly { Chef } else { Action };

@@ -88,10 +88,13 @@ impl Message {
     pub fn cause(&self) -> String {
         let mut parts = self.text.rsplit(" had an error: ");
         let error = parts.next().unwrap_or_default();
-        let resource = parts.next().map(|part| {
-            let part = without_class(part);
-            part.rfind("] (").map_or(part, |end| &part[..=end])
-        });
+        // An `only_if` or `not_if` runs as a resource of its own, with a name that says nothing.
+        let resource = parts
+            .find(|it| !it.contains("[Guard resource]"))
+            .map(|part| {
+                let part = without_class(part);
+                part.rfind("] (").map_or(part, |end| &part[..=end])
+            });
         let status = error
             .split_once("but received ")
             .map(|(_, status)| status.trim_matches('\''));

@@ -4,6 +4,7 @@
 //! writes to the same file and leaves lines open, so an entry can start in mid-line.
 //! mixlib-shellout puts a failed command's output between two markers.
 
+use crate::base::time::Timestamp;
 use chrono::DateTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,14 @@ impl Section {
         }
         Line::Text("")
     }
+}
+
+/// When the line's entry was logged.
+pub fn time(line: &str) -> Option<Timestamp> {
+    let mut bracketed = line.split('[').filter_map(|it| Some(it.split_once(']')?.0));
+    bracketed
+        .find_map(|it| DateTime::parse_from_rfc3339(it).ok())
+        .map(|it| it.to_utc().into())
 }
 
 fn timed_entry(text: &str) -> Option<Line<'_>> {

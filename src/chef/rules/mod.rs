@@ -1,6 +1,7 @@
 //! What Chef's log says of an attempt: which run was its own, how that ended, and what it is doing.
 
 mod cause;
+mod last_run;
 mod line;
 
 use std::collections::BTreeSet;
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use self::cause::Message;
+pub use self::last_run::LastRun;
 use self::line::{Line, Section};
 use crate::base::text::shorten;
 
@@ -60,13 +62,10 @@ impl LogReader {
 
     fn find_boundary(&mut self, note: &str) {
         let another_chef_starts = note.starts_with("Started ") && note.contains(" Zero at ");
-        let run_list = note
-            .strip_prefix("Run List is ")
-            .or(note.strip_prefix("Overridden Run List: "));
-        if note.starts_with("*** ") && note.ends_with(" ***") && note.contains(" Client ") {
+        if is_banner(note) {
             self.earlier = self.latest.replace(Run::default()).or(self.earlier.take());
             self.waits_for_lock = false;
-        } else if run_list.is_some_and(|list| !list.contains(&format!("[{UPDATE_RECIPE}]"))) {
+        } else if run_list(note).is_some_and(|list| !list.contains(&format!("[{UPDATE_RECIPE}]"))) {
             self.latest = None;
             self.starting.is_foreign = true;
         } else if another_chef_starts {
@@ -110,6 +109,8 @@ pub struct Run {
     last_error: Option<Message>,
     open: Open,
     explanation: Option<String>,
+    /// That the run's own process has failed. This is the cause only if nothing says more.
+    child_failure: Option<String>,
     /// `running mount[/data]`, or `retrying mount[/data]`.
     pub activity: Option<String>,
     /// The directories at which Chef has mounted. It also logs `Processing` for a mount that it skips.
@@ -132,6 +133,9 @@ impl Run {
             (Line::Fatal(text), _) => {
                 self.failed = true;
                 self.open = Open::Nothing;
+                if let Some((_, how)) = text.split_once("ChildConvergeError: ") {
+                    self.child_failure = Some(shorten(how, MAX_NAME_BYTES));
+                }
                 if self.first_fatal.is_none() {
                     (self.first_fatal, self.open) = (Message::begin(text), Open::Fatal);
                 }
@@ -198,6 +202,7 @@ impl Run {
         let cause = || match self.first_fatal.as_ref().or(self.last_error.as_ref()) {
             Some(message) if !message.is_http_status() => message.cause(),
             message => (self.explanation.clone().or(message.map(Message::cause)))
+                .or(self.child_failure.clone())
                 .unwrap_or_else(|| "Chef logged a fatal error".to_owned()),
         };
         Verdict {
@@ -205,6 +210,15 @@ impl Run {
             fatal: self.failed.then(cause),
         }
     }
+}
+
+fn is_banner(note: &str) -> bool {
+    note.starts_with("*** ") && note.ends_with(" ***") && note.contains(" Client ")
+}
+
+fn run_list(note: &str) -> Option<&str> {
+    note.strip_prefix("Run List is ")
+        .or(note.strip_prefix("Overridden Run List: "))
 }
 
 /// The product's name comes first: `Cinc Client`, `Chef Infra Client`.

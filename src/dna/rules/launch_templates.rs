@@ -11,6 +11,9 @@ use crate::base::text::shorten;
 use crate::base::version::Version;
 use crate::base::yaml;
 
+/// EC2 allows 16 KB. MIME can nest as deeply as it is long, and its parser recurses.
+const MAX_USER_DATA_BYTES: usize = 64 << 10;
+
 pub struct Template {
     /// Its logical id, or its place in the list if that is unusable.
     pub name: String,
@@ -99,6 +102,12 @@ pub fn files(answer: &str) -> Result<TemplateDna, String> {
     let encoded = answer["LaunchTemplateVersions"][0]["LaunchTemplateData"]["UserData"]
         .as_str()
         .ok_or("it has no user data")?;
+    if encoded.len() > MAX_USER_DATA_BYTES / 3 * 4 {
+        return Err(format!(
+            "its user data is larger than {} KiB",
+            MAX_USER_DATA_BYTES >> 10
+        ));
+    }
     let user_data = BASE64
         .decode(encoded.trim())
         .map_err(|error| format!("its user data is not base64: {error}"))?;
@@ -151,6 +160,22 @@ fn written_files(user_data: &[u8]) -> Result<Vec<Value>, String> {
         );
     }
     Ok(written)
+}
+
+/// The cluster's proxy, from the text of `/etc/boto.cfg`.
+pub fn proxy(boto: &str) -> Option<String> {
+    let value = |wanted| {
+        let pairs = boto.lines().filter_map(|it| it.split_once(['=', ':']));
+        pairs
+            .map(|(key, value)| (key.trim(), value.trim()))
+            .find(|it| it.0 == wanted && !it.1.is_empty())
+            .map(|it| it.1)
+    };
+    Some(format!(
+        "http://{}:{}",
+        value("proxy")?,
+        value("proxy_port")?
+    ))
 }
 
 /// Whether asking again may help, going by the error codes that `aws` prints.

@@ -1,6 +1,7 @@
 //! The head node's rules: what the nodes' reports prove about the fleet.
 
 pub mod cause;
+pub mod census;
 pub mod node_list;
 pub mod reading;
 pub mod verdict;
@@ -11,23 +12,9 @@ use std::time::Duration;
 
 use self::verdict::{Absence, Node, Publish, SILENCE_GRACE};
 use crate::base::node_name::NodeName;
-use crate::base::time::Timestamp;
-use crate::base::version::Trigger;
 use crate::report::rules::State;
 
 impl Publish {
-    /// `first_answer` is when the oldest report of this publish was written. All three times are the
-    /// file server's.
-    pub fn new(trigger: Trigger, first_answer: Option<Timestamp>, now: Timestamp) -> Self {
-        let published_by = trigger
-            .changed_at
-            .map(|it| first_answer.map_or(it.into(), |answer| answer.min(it.into())));
-        Self {
-            trigger,
-            age: published_by.map_or(Duration::MAX, |it| now.since(it)),
-        }
-    }
-
     /// How much longer a silent node may just be one whose tick has not come yet.
     pub fn grace_left(&self) -> Duration {
         SILENCE_GRACE.saturating_sub(self.age)

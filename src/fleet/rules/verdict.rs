@@ -11,6 +11,7 @@ use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::Trigger;
 use crate::report::rules::{HeldBy, State, Status};
+use crate::slurm::rules::nodes::Standing;
 use crate::slurm::rules::running::SAFETY_TICK_EVERY;
 use crate::tick::rules::hold::Hold;
 
@@ -21,10 +22,22 @@ pub struct Publish {
     pub trigger: Trigger,
     /// It is at least this old.
     pub age: Duration,
+    /// During a rollout, the publish before it. A later rewrite of the same version is then the same publish.
+    pub after: Option<Trigger>,
+}
+
+impl Publish {
+    /// The version is not enough, because a rollback publishes one for the second time.
+    pub fn is_answered_by(&self, report: &Status) -> bool {
+        let is_since = |before: &Trigger| report.trigger_modified_at > before.modified_at;
+        report.target_version == self.trigger.version
+            && (report.trigger_modified_at == self.trigger.modified_at
+                || self.after.as_ref().is_some_and(is_since))
+    }
 }
 
 /// A node's report, or why that cannot be read, and how long ago it was written.
-pub type Reading<'a> = (Result<&'a Status, &'a String>, Duration);
+pub type Aged<'a> = (Result<&'a Status, &'a String>, Duration);
 
 /// Why a node is not expected to have the version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -34,6 +47,7 @@ pub enum Absence {
     Booting,
     Down,
     NotInSlurm,
+    NotListed,
     Silent,
 }
 
@@ -43,21 +57,26 @@ impl std::fmt::Display for Absence {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Node {
     pub verdict: Status,
     /// The state in its report, if that answers this publish, even if the node has fallen silent since.
     pub answer: Option<State>,
     /// It has had three minutes in which to speak.
     pub is_long_silent: bool,
+    /// Slurm shows a later boot than the one that wrote its report.
+    pub has_rebooted: bool,
     pub absence: Option<Absence>,
+    /// Slurm or a list of nodes names it.
+    pub is_named: bool,
+    pub in_slurm: Standing,
 }
 
 impl Node {
     /// `uptime` is known only from Slurm.
     pub fn judge(
         name: &NodeName,
-        reading: Option<Reading>,
+        reading: Option<Aged>,
         publish: &Publish,
         uptime: Option<Duration>,
     ) -> Self {
@@ -68,16 +87,15 @@ impl Node {
                 reason: Some(reason.to_owned()),
                 ..Status::bare(name.clone(), state)
             },
-            answer: None,
             is_long_silent: has_had_time,
-            absence: None,
+            ..Self::default()
         };
         let (report, age) = match reading {
             None => return without_report(State::Silent, "no report"),
             Some((Err(cause), _)) => return without_report(State::Unreadable, cause),
             Some((Ok(report), age)) => (report, age),
         };
-        let is_current = answers(report, &publish.trigger);
+        let is_current = publish.is_answered_by(report);
         // The node's own clock, as it stands now.
         let now = report.updated_at.unwrap_or_default().plus(age);
         let is_overdue =
@@ -91,7 +109,9 @@ impl Node {
             && !is_current
             && !is_busy
             && age.min(publish.age) < SAFETY_TICK_EVERY + SILENCE_GRACE;
-        let silence = if uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime)) {
+        let has_rebooted =
+            uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime));
+        let silence = if has_rebooted {
             Some(("no report since its last boot", true))
         } else if is_in_job {
             None
@@ -121,7 +141,8 @@ impl Node {
             verdict,
             answer: is_current.then_some(report.state),
             is_long_silent: has_had_time && silence.is_some_and(|(_, is_long)| is_long),
-            absence: None,
+            has_rebooted,
+            ..Self::default()
         }
     }
 
@@ -143,11 +164,6 @@ impl Node {
     pub fn is_gone(&self) -> bool {
         self.verdict.state == State::Silent && self.is_long_silent
     }
-}
-
-/// Both must match, because a rollback publishes a version for the second time.
-pub fn answers(report: &Status, trigger: &Trigger) -> bool {
-    report.target_version == trigger.version && report.trigger_modified_at == trigger.modified_at
 }
 
 fn is_from_an_earlier_boot(report: &Status, age: Duration, uptime: Duration) -> bool {
@@ -191,6 +207,7 @@ mod tests {
         let publish = Publish {
             trigger,
             age: Duration::from_hours(1),
+            after: None,
         };
         Node::judge(
             &report.node,

@@ -108,6 +108,12 @@ pub struct Status {
     /// The node mends what it owes, so a failure of the kind `mounts` is a real one.
     #[serde(default)]
     pub mends_mounts: bool,
+    /// It has applied the target, and lacks only a mount.
+    #[serde(default)]
+    pub owes_mounts: bool,
+    /// It booted with its applied version, and has run no action for it.
+    #[serde(default)]
+    pub is_adopted: bool,
     pub during_jobs: Option<DuringJobs>,
 }
 

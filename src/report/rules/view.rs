@@ -78,10 +78,16 @@ impl Status {
             pause: facts.pause_at(now).cloned(),
             held_by: hold.map(Hold::held_by),
             during_jobs: Some(facts.during_jobs),
+            owes_mounts: owes,
+            is_adopted: facts.record.is_adopted
+                && facts.finished_version() == facts.record.applied_version.as_ref(),
             ..Self::bare(node, state)
         };
         match attempt.map(|it| (&it.phase, &it.last_failure)) {
             _ if is_blind && trigger.is_some() => view.explain(None, TRIGGER_IS_GONE),
+            _ if decision == Decision::AwaitFinalize => {
+                view.explain(None, "the boot's finalize is still running")
+            }
             _ if hold.is_some() => hold.into_iter().for_each(|it| view.explain(None, it)),
             Some((Phase::Running(_), _)) if !supervised => {
                 view.explain(Some(FailureKind::Interrupted), Ending::NeverFinished)

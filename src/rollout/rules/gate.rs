@@ -1,5 +1,6 @@
 //! The gate: one file beside the trigger, with which the head node holds nodes back from one version.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -11,14 +12,15 @@ use crate::base::hostlist;
 use crate::base::node_name::NodeName;
 use crate::base::time::Timestamp;
 use crate::base::version::{Trigger, Version};
+use crate::tick::rules::hold::Gating;
 
 pub const MAX_BYTES: u64 = 128 << 10;
 /// For each of its two host lists. Every held node reads the gate at each tick.
 pub const MAX_LIST_BYTES: usize = 48 << 10;
-/// A gate that waits for the next version holds nothing that comes later than this after its last write.
-pub const EXPIRES_AFTER: Duration = Duration::from_hours(1);
+/// How long a gate waits for the next version, unless `--timeout` is longer.
+pub const LASTS: Duration = Duration::from_hours(1);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gate {
     pub format: Format,
     /// `None` while it waits for whichever version comes next.
@@ -30,13 +32,17 @@ pub struct Gate {
     pub started: Act,
     pub halted: Option<Act>,
     /// The nodes that may start, until each has a result.
-    pub released: String,
+    #[serde(rename = "released")]
+    pub admitted: String,
+    /// Without a version, it holds none that comes later than this after its last write. Release 0.2 takes it to be [`LASTS`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasts: Option<Duration>,
     pub canary: Canary,
     pub limits: Limits,
 }
 
 /// Who did something, when and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Act {
     pub by: String,
     pub at: Timestamp,
@@ -66,26 +72,91 @@ pub enum Batch {
     Percent(usize),
 }
 
+/// The gate's file, and the trigger as it was just afterwards: the gate of one version is removed
+/// only after the next is published.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Found {
+    /// With the time of its last write. The error says why the file is unusable.
+    pub file: Result<Option<(Gate, Timestamp)>, String>,
+    /// `None` if it cannot be read.
+    pub trigger: Option<Trigger>,
+}
+
+impl Found {
+    pub fn gate(&self) -> Option<&Gate> {
+        Some(&self.file.as_ref().ok()?.as_ref()?.0)
+    }
+
+    pub fn published(&self) -> Option<&Version> {
+        self.trigger.as_ref()?.version.as_ref()
+    }
+
+    /// The gate, if it holds nodes back from the published version.
+    pub fn governing(&self) -> Option<&Gate> {
+        let (gate, written_at) = self.file.as_ref().ok()?.as_ref()?;
+        gate.governs(self.trigger.as_ref()?, *written_at)
+            .then_some(gate)
+    }
+
+    /// The gate, if the trigger shows that its version has not come.
+    pub fn ahead(&self) -> Option<&Gate> {
+        let (gate, trigger) = (self.gate()?, self.trigger.as_ref()?);
+        // A rollback, too, has the version from before.
+        let cannot_be_rollback = gate.version.is_none() || gate.holds_before;
+        let is_rewrite = cannot_be_rollback && trigger.version == gate.before.version;
+        (is_rewrite || trigger.is_same_publish(&gate.before)).then_some(gate)
+    }
+
+    /// The gate, unless another version has overtaken it.
+    pub fn current(&self) -> Option<&Gate> {
+        let is_in_doubt = self.published().is_none();
+        self.governing()
+            .or(self.ahead())
+            .or(self.gate().filter(|_| is_in_doubt))
+    }
+
+    pub fn gating(&self, node: &NodeName) -> Gating {
+        match self.governing() {
+            None => Gating::None,
+            Some(gate) if gate.lets_start(node) => Gating::Admitted,
+            Some(_) => Gating::Shut,
+        }
+    }
+}
+
 impl Gate {
     /// `written_at` and the trigger's time are both the file server's.
-    pub fn governs(&self, trigger: &Trigger, written_at: Timestamp) -> bool {
+    fn governs(&self, trigger: &Trigger, written_at: Timestamp) -> bool {
+        let is_in_time = |at| Timestamp::from(at).since(written_at) <= self.lasts.unwrap_or(LASTS);
         match &self.version {
             _ if trigger.version.is_none() => false,
-            _ if self.holds_before && trigger.is_same_publish(&self.before) => true,
+            _ if trigger.version == self.before.version => self.holds_before,
             Some(version) => trigger.version.as_ref() == Some(version),
-            None => {
-                trigger.version != self.before.version
-                    && trigger
-                        .modified_at
-                        .is_some_and(|it| Timestamp::from(it).since(written_at) <= EXPIRES_AFTER)
-            }
+            None => trigger.modified_at.is_some_and(is_in_time),
         }
+    }
+
+    pub fn describe(&self, has_driver: Option<bool>) -> String {
+        match has_driver {
+            Some(false) if self.halted.is_none() => {
+                format!("{self}, but it has no driver; run `rollout resume`")
+            }
+            _ => self.to_string(),
+        }
+    }
+
+    pub fn admitted_nodes(&self) -> HashSet<NodeName> {
+        names(&self.admitted)
     }
 
     /// For a node that has not started the version which this gate governs.
     pub fn lets_start(&self, node: &NodeName) -> bool {
-        self.halted.is_none() && hostlist::folded_contains(&self.released, node)
+        self.halted.is_none() && hostlist::folded_contains(&self.admitted, node)
     }
+}
+
+pub fn names(list: &str) -> HashSet<NodeName> {
+    hostlist::expand(list).into_iter().flatten().collect()
 }
 
 impl Batch {

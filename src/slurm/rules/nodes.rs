@@ -12,7 +12,20 @@ pub struct SlurmNode {
     pub name: NodeName,
     pub absence: Option<Absence>,
     pub booted_at: Option<Timestamp>,
+    pub host: Option<NodeName>,
+    pub standing: Standing,
 }
+
+/// What a rollout needs to know of a node, beyond whether it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub has_job: bool,
+    pub is_drained: bool,
+    /// Why it is drained or down, unless that is only a scale-down or a queue's update strategy.
+    pub complaint: Option<String>,
+}
+
+const UPDATE_STRATEGY: &str = "updating node state during cluster update";
 
 /// An answer that is not understood must not pass for a cluster with no running node.
 pub fn parse(answer: &str) -> Result<Vec<SlurmNode>, String> {
@@ -50,7 +63,20 @@ fn node(line: &str) -> Option<SlurmNode> {
     };
     let booted_at = value("BootTime=")
         .and_then(|it| NaiveDateTime::parse_from_str(it, "%Y-%m-%dT%H:%M:%S").ok());
+    // A reason ends with who gave it, and when.
+    let reason = line
+        .split_once(" Reason=")
+        .map(|(_, rest)| rest.split(" [").next().unwrap_or(rest).trim());
+    let complaint =
+        reason.filter(|it| !["", "(null)"].contains(it) && !it.starts_with(UPDATE_STRATEGY));
     Some(SlurmNode {
+        host: value("NodeHostName=").and_then(|it| it.split('.').next()?.parse().ok()),
+        standing: Standing {
+            has_job: has(&["ALLOCATED", "MIXED", "COMPLETING"])
+                || value("CPUAlloc=").is_some_and(|it| it != "0"),
+            is_drained: has(&["DRAIN", "FAIL", "POWER_DOWN"]),
+            complaint: complaint.map(|it| shorten(it, 200)),
+        },
         name: value("NodeName=")?.parse().ok()?,
         absence,
         booted_at: booted_at.map(|it| it.and_utc().into()),

@@ -5,6 +5,7 @@ use std::fmt;
 use super::hold::{Gating, Hold};
 use super::pause::Pause;
 use super::record::{Attempt, Phase, Record};
+use crate::adoption::rules::Adoption;
 use crate::base::time::Timestamp;
 use crate::base::version::{Checkpoint, Trigger, Version};
 use crate::mounts::rules::ledger::{Debt, Ledger};
@@ -23,12 +24,16 @@ pub struct Facts {
     /// It is looked up only where it matters.
     pub jobs_running: bool,
     pub debt: Debt,
+    /// `None` unless the node is new, and something is published.
+    pub adoption: Option<Adoption>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision<'a> {
     NothingPublished,
     UpToDate(&'a Version),
+    Adopt(&'a Version),
+    AwaitFinalize,
     Mend,
     /// A mend cannot start, or has failed and is not yet due again. Running the action would change nothing.
     MountsWrong,
@@ -67,6 +72,12 @@ pub fn decide<'a>(
     if is_settled {
         return Decision::UpToDate(target);
     }
+    // Adopting changes nothing on the node, so no job or gate need hold it.
+    match facts.adoption.filter(|_| !force) {
+        Some(Adoption::Now) => return Decision::Adopt(target),
+        Some(Adoption::AfterFinalize) => return Decision::AwaitFinalize,
+        Some(Adoption::Never(_)) | None => {}
+    }
     if facts.jobs_running && facts.during_jobs == DuringJobs::Wait {
         return Decision::Held(Hold::Job);
     }
@@ -103,6 +114,13 @@ pub fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision<'_>> {
 impl Facts {
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| pause.holds_at(now))
+    }
+
+    pub fn is_new_node(&self) -> bool {
+        let has_a_past = self.record_damaged
+            || self.record.attempt.is_some()
+            || self.record.applied_version.is_some();
+        !has_a_past && matches!(self.checkpoint, Checkpoint::Absent | Checkpoint::Empty)
     }
 
     pub fn unfinished(&self) -> bool {
@@ -211,6 +229,10 @@ impl fmt::Display for Decision<'_> {
                     f,
                     "do nothing, because the node is up to date with {version}"
                 )
+            }
+            Self::Adopt(version) => write!(f, "adopt {version}, because the node booted with it"),
+            Self::AwaitFinalize => {
+                f.write_str("wait, because the boot's finalize is still running")
             }
             Self::Mend => f.write_str("mend the mounts, because an update has left some undone"),
             Self::MountsWrong => {

@@ -19,7 +19,7 @@ pub enum Gating {
     /// There is no gate for the target, or the node has had no reason to look.
     #[default]
     None,
-    Released,
+    Admitted,
     Shut,
     Unreadable(String),
 }
@@ -27,7 +27,7 @@ pub enum Gating {
 impl Gating {
     pub fn hold(&self) -> Option<Hold<'_>> {
         match self {
-            Self::None | Self::Released => None,
+            Self::None | Self::Admitted => None,
             Self::Shut => Some(Hold::Rollout(None)),
             Self::Unreadable(cause) => Some(Hold::Rollout(Some(cause))),
         }

@@ -35,11 +35,20 @@ pub struct Record {
     /// Whether the latest attempt needs proof from Chef and the mount table.
     #[serde(default)]
     pub action_runs_chef: bool,
+    /// That action's Chef run was complete, so the daemons that it started live on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_chef_completed: bool,
+    /// The systemd service in whose cgroup that action ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action_service: Option<String>,
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     pub mounts: Ledger,
     /// The latest mend, until nothing is owed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mend: Option<Attempt>,
+    /// The node booted with `applied_version`, and has run no action.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_adopted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +83,9 @@ pub struct Run {
     /// The `check` that watches the action.
     pub supervisor: ProcessIdentity,
     pub chef_log: Option<LogMark>,
+    /// A gate may yet hold it back, and nothing shows that its action has started.
+    #[serde(default)]
+    pub is_at_gate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +126,7 @@ impl Record {
     pub fn forget_action(&mut self) {
         self.action_group = None;
         self.action_processes.clear();
+        (self.has_chef_completed, self.action_service) = (false, None);
     }
 
     pub fn running(&self) -> Option<(&Attempt, &Run)> {
