@@ -15,7 +15,7 @@ const LAYERS: [&str; 17] = [
     "node shared",
     "output",
     "dna chef history slurm rollout::gate_file",
-    "report",
+    "report adoption",
     "action",
     "mounts",
     "tick",

@@ -106,3 +106,25 @@ fn after_a_kill_the_next_tick_learns_whether_chef_had_completed() {
         assert_eq!(node.lines("mount-calls"), calls);
     }
 }
+
+#[test]
+fn the_cause_names_what_failed_and_not_what_reports_it() {
+    let guard = "FATAL: Errno::ENOENT: directory[/a] (x line 1) had an error: Errno::ENOENT: execute[Guard resource] (dynamically defined) had an error: Errno::ENOENT: No such file or directory - fuser";
+    let child = "FATAL: Chef::Exceptions::ChildConvergeError: Chef run process terminated by signal 9 (KILL)";
+    for (line, cause) in [
+        (guard, "directory[/a]: No such file or directory - fuser"),
+        (
+            child,
+            "Chef failed: Chef run process terminated by signal 9 (KILL)",
+        ),
+    ] {
+        tick(None, &format!("echo '{line}' >>$log"))
+            .exits(1)
+            .complains(cause);
+    }
+    let ansible = r#"printf '%s\n' 'TASK [try] ***' 'fatal: [localhost]: FAILED! => {"msg": "harmless"}' ...ignoring 'TASK [mount /a] ***' \
+        'fatal: [localhost]: FAILED! => {"changed": false, "msg": "access denied"}' 'PLAY RECAP ***' 'localhost : ok=1 unreachable=0 failed=1 '; exit 2"#;
+    tick(None, ansible)
+        .exits(1)
+        .complains("status 2: TASK [mount /a]: access denied");
+}

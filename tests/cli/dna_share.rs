@@ -205,3 +205,57 @@ fn a_version_that_the_trigger_has_moved_on_from_is_never_shared() {
         .complains("moved on from v2");
     assert_eq!(head.list(&format!("{SHARED}/dna")), [""; 0]);
 }
+
+#[test]
+fn user_data_that_nests_without_end_is_refused_and_the_rest_is_shared() {
+    let head = head();
+    let deep = base64::engine::general_purpose::STANDARD
+        .encode("Content-Type: message/rfc822\n\n".repeat(200_000));
+    let answer = |data: &str| {
+        json!({"LaunchTemplateVersions": [{"LaunchTemplateData": {"UserData": data}}]}).to_string()
+    };
+    for (length, cause) in [
+        (deep.len(), "larger than 64 KiB"),
+        (87_360, "has no dna.json"),
+    ] {
+        head.write("pool", answer(&deep[..length]));
+        run(&mut command(&head, &[])).exits(1).complains(cause);
+        assert!(head.exists(COMPUTE));
+    }
+}
+
+#[test]
+fn aws_gets_the_clusters_proxy_and_a_failed_update_is_warned_of() {
+    let head = head();
+    head.script(
+        "usr/local/bin/aws",
+        r#"echo "$https_proxy" >proxy; /bin/cat "$4""#,
+    );
+    head.write(
+        "etc/boto.cfg",
+        "\u{feff}[Boto]\r\nproxy = 10.0.0.9\r\nproxy_port = 3128\r\n",
+    );
+    head.write(&format!("{SHARED}/update_failed_marker"), "");
+    let mut share = command(&head, &[]);
+    run(share.env_remove("https_proxy").env_remove("HTTPS_PROXY"))
+        .exits(0)
+        .complains("update_failed_marker exists");
+    assert_eq!(head.read("proxy"), "http://10.0.0.9:3128\n");
+    run(share.env("https_proxy", "http://mine:1")).exits(0);
+    assert_eq!(head.read("proxy"), "http://mine:1\n");
+}
+
+#[test]
+fn a_call_that_overruns_ends_with_its_children() {
+    let head = head();
+    head.script(
+        "usr/local/bin/aws",
+        r#"/bin/sleep 600 & echo $! >"$4.pid"; wait"#,
+    );
+    run(&mut command(
+        &head,
+        &["--read-timeout", "1s", "--timeout", "1ms"],
+    ))
+    .exits(1);
+    wait_until("the child has ended", || !is_alive(head.pid("pool.pid")));
+}

@@ -151,3 +151,23 @@ fn a_launch_template_that_the_builtin_action_refuses_is_found() {
         );
     }
 }
+
+#[test]
+fn old_reports_are_pointed_out_and_their_removal_is_logged() {
+    let head = Node::head();
+    head.publish("v1");
+    head.neighbour("n1").check().exits(0);
+    for number in 0..100 {
+        crate::fleet::forge(
+            &head,
+            &format!("old{number}"),
+            json!({"target_version": "v0"}),
+        );
+        head.backdate(&format!("{REPORTS}/old{number}.json"), 90 * 86_400);
+    }
+    head.backdate(&format!("{REPORTS}/n1.json"), 600);
+    head.run(&["doctor"]).prints("fleet prune");
+    head.run(&["fleet", "prune", "--older-than", "30d"]).exits(0);
+    assert_has(&head.read(LOG), "old[0-99]");
+    assert!(!head.run(&["doctor"]).stdout.contains("fleet prune"));
+}

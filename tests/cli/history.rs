@@ -74,11 +74,13 @@ fn a_history_that_cannot_be_written_fails_nothing_and_follows_later() {
     node.action("");
     node.check().exits(0).prints("cannot record the failure");
     node.remove(HISTORY);
-    node.check().exits(0);
-    assert!(!node.exists(HISTORY), "an idle tick wrote");
-    node.publish("v3");
+    let reports = node.snapshot(REPORTS);
     node.check().exits(0);
     assert_eq!(failures(&node)[0]["cause"], "access denied");
+    assert_eq!(node.snapshot(REPORTS), reports);
+    let all = node.snapshot(SHARED);
+    node.check().exits(0);
+    assert_eq!(node.snapshot(SHARED), all);
 }
 
 #[test]
@@ -136,3 +138,4 @@ fn one_fault_is_one_row_and_any_number_of_faults_fit_a_screen() {
     }
     assert_eq!(failures(&head).len(), 400);
 }
+

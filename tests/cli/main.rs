@@ -1,6 +1,7 @@
 //! Drives the real binary against temporary roots.
 
 mod action;
+mod adoption;
 mod builtin;
 mod chef;
 mod cookbook;
@@ -20,6 +21,7 @@ mod publish;
 mod reports;
 mod retry;
 mod rollout;
+mod rollout_mishaps;
 mod settings;
 mod slurm;
 mod status;

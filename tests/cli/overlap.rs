@@ -54,6 +54,28 @@ fn every_descendant_is_ended_but_the_daemons_that_are_meant_to_stay() {
 }
 
 #[test]
+fn what_a_complete_chef_run_started_lives_on_but_for_a_hung_mount() {
+    let helpers = [
+        ("daemon", "(setsid @ &)"),
+        ("mount.nfs", "(setsid @ &)"),
+        ("grouped", "@ &"),
+    ];
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let node = node_with_helpers(true, &helpers);
+        let tick = node.start_blocked(&mut node.command(&[]));
+        node.write(
+            CHEF_LOG,
+            "INFO: *** Cinc Client 18.4.12 ***\nINFO: Cinc Client Run complete in 2 seconds\n",
+        );
+        tick.signal(signal).wait();
+        node.publish("");
+        node.check().exits(0);
+        let living = helpers.map(|it| is_alive(node.pid(&format!("{}.pid", it.0))));
+        assert_eq!(living, [true, false, false], "{signal}");
+    }
+}
+
+#[test]
 fn a_helper_that_keeps_forking_is_not_missed() {
     let node = Node::new();
     node.action("exec 9>mutex; hop() { if [ $1 -gt 0 ]; then hop $(($1 - 1)) & else sleep 20 & fi; }; hop 20 >/dev/null 2>&1 & exit 1");
@@ -98,12 +120,9 @@ fn a_lack_of_descriptors_is_named_and_passes_for_nothing_else() {
     node.start_applying("v1").kill();
     node.action(r#"! grep -qs 'State:.[^ZX]' "/proc/$(cat pid)/status""#);
     let mut named = 0;
-    for limit in 4.. {
+    let is_enough = |limit| {
         let script = format!(r#"ulimit -n {limit}; exec "$@""#);
         let ran = run(&mut node.command_under(&["sh", "-c", &script, "sh"], &[]));
-        if ran.code == 0 {
-            break;
-        }
         assert!(
             ![2, 3].contains(&ran.code)
                 && !ran.stdout.contains("status 1")
@@ -111,6 +130,8 @@ fn a_lack_of_descriptors_is_named_and_passes_for_nothing_else() {
             "{ran:?}"
         );
         named += u32::from(ran.stderr.contains("run out of file descriptors"));
-    }
+        ran.code == 0
+    };
+    assert!((4..100).any(is_enough));
     assert!(named > 2);
 }

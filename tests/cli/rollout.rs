@@ -35,11 +35,11 @@ impl Cluster {
         driver
     }
 
-    fn tick_all(&self) {
+    pub fn tick_all(&self) {
         self.nodes.iter().for_each(|node| drop(node.check()));
     }
 
-    fn tick_until_it_ends(&self, mut driver: Running) -> Ran {
+    pub fn tick_until_it_ends(&self, mut driver: Running) -> Ran {
         wait_until("the driver ends", || {
             self.tick_all();
             driver.child().try_wait().unwrap().is_some()
@@ -51,7 +51,7 @@ impl Cluster {
         wait_until(list, || self.head.json(GATE)["released"] == list);
     }
 
-    fn reached(&self) -> usize {
+    pub fn reached(&self) -> usize {
         self.nodes
             .iter()
             .filter(|node| node.runs().contains(&"v2".to_owned()))
@@ -72,7 +72,7 @@ fn a_bad_version_reaches_only_the_canary_and_its_rollback_is_not_held() {
         .prints("Released 1 node as the canary: n3")
         .prints("access denied")
         .prints("the canary n3 failed")
-        .prints("`publish --force v1`");
+        .prints("update-cluster");
     let (head, held) = (&cluster.head, &cluster.nodes[0]);
     assert_has(&head.read(LOG), "Released 1 node as the canary");
     let before = (
@@ -171,6 +171,13 @@ fn a_halt_holds_even_a_released_node_until_the_rollout_is_resumed() {
         "look\nfirst"
     );
 
+    let soaking = Running::start(&mut cluster.head.command(&["rollout", "resume"]));
+    wait_until("the canary has run", || {
+        cluster.tick_all();
+        cluster.reached() > 0
+    });
+    cluster.await_released("");
+    soaking.kill();
     let soaking =
         Running::start(
             &mut cluster
@@ -181,7 +188,7 @@ fn a_halt_holds_even_a_released_node_until_the_rollout_is_resumed() {
         .tick_until_it_ends(soaking)
         .exits(1)
         .prints("Timed out");
-    assert!(cluster.reached() <= 1);
+    assert_eq!(cluster.reached(), 1);
     cluster.nodes[2].action(DENIED);
     let driver = Running::start(&mut cluster.head.command(&["rollout", "resume", "--soak", "0"]));
     cluster
@@ -198,8 +205,8 @@ fn a_halt_holds_even_a_released_node_until_the_rollout_is_resumed() {
 }
 
 #[test]
-fn a_lost_session_leaves_the_gate_shut_and_only_force_or_release_passes_it() {
-    for signal in [Signal::SIGINT, Signal::SIGHUP] {
+fn a_stopped_driver_leaves_the_gate_shut_and_only_force_or_release_passes_it() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let cluster = Cluster::new(2);
         let driver = Running::start(&mut cluster.head.command_under(
             &["env", "--default-signal"],
@@ -225,11 +232,17 @@ fn next_gates_what_parallelcluster_publishes_but_never_its_rollback() {
     let cluster = Cluster::new(2);
     let head = &cluster.head;
     let next = || {
-        let driver = Running::start(&mut head.command(&["rollout", "start", "--next"]));
+        let driver = Running::start(&mut head.command_under(
+            &["env", "--default-signal"],
+            &["rollout", "start", "--next"],
+        ));
         wait_until("the gate is shut", || head.exists(GATE));
         driver
     };
     next().signal(Signal::SIGTERM).wait().exits(1);
+    assert!(head.exists(GATE));
+    head.run(&["rollout", "release"]).exits(0);
+    next().signal(Signal::SIGINT).wait().exits(1);
     assert!(!head.exists(GATE));
 
     let driver = next();

@@ -147,3 +147,19 @@ fn metrics_that_cannot_be_written_stop_no_update() {
         .prints("[WARNING] cannot write the metrics");
     assert_eq!(node.runs(), ["v1"]);
 }
+
+#[test]
+fn a_fault_that_stops_every_tick_shows_until_one_gets_past_it() {
+    let node = Node::with_applied("v1");
+    node.publish("v2");
+    node.configure(json!({"checkpoint_file": node.text_path("gone/checkpoint")}));
+    std::os::unix::fs::symlink("/proc/self", node.path("gone")).unwrap();
+    node.check().exits(4);
+    assert_keys(
+        &node.status(),
+        json!({"state": "failed", "failure_kind": "local"}),
+    );
+    std::fs::remove_file(node.path("gone")).unwrap();
+    node.check().exits(0);
+    assert_eq!(node.status()["state"], "up-to-date");
+}

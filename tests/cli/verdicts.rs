@@ -238,6 +238,10 @@ fn slurm_says_which_nodes_count_and_is_never_guessed_at() {
     fleet().exits(3).complains("timed out");
     answer(&[("n1", "IDLE+POWERED_DOWN")]);
     fleet().exits(0).prints("converged, 0 of 0");
+    head.write(DNA, r#"{"cluster": {"node_type": "HeadNode"}}"#);
+    head.write(SLURM_NAME, "ip-10-0-0-1");
+    answer(&[("n1", "IDLE"), ("head", "IDLE NodeHostName=ip-10-0-0-1")]);
+    fleet().exits(0).prints("converged, 1 of 1");
     answer(&[("n1", "IDLE"), ("n2", "IDLE+POWERING_UP"), ("n3", "DOWN")]);
     forge(
         &head,

@@ -88,3 +88,47 @@ pub fn serves_a_mount(command_line: &[String]) -> bool {
             .any(|it| name.starts_with(it))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn orphan(pid: i32, parent: i32, service: &str, is_anothers: bool) -> Sighting {
+        let identity = ProcessIdentity {
+            pid,
+            session: pid,
+            ..ProcessIdentity::default()
+        };
+        Sighting {
+            identity,
+            parent,
+            group: pid,
+            is_marked: true,
+            is_anothers,
+            service: Some(service.to_owned()),
+            ..Sighting::default()
+        }
+    }
+
+    #[test]
+    fn the_mark_condemns_neither_another_service_nor_an_ordinary_user() {
+        let all = [
+            orphan(10, 1, "sshd.service", false),
+            orphan(11, 10, "sshd.service", true),
+            orphan(12, 1, "sshd.service", true),
+            orphan(13, 1, "slurmd.service", false),
+            orphan(14, 13, "sshd.service", true),
+            orphan(15, 1, OWN_SERVICE, false),
+        ];
+        let record = Record {
+            action_runs_chef: true,
+            action_service: Some("sshd.service".to_owned()),
+            ..Record::default()
+        };
+        let doomed = to_end(&orphan(5, 1, "", false).identity, &record, &all, |_| false);
+        assert_eq!(
+            doomed.iter().map(|it| it.identity.pid).collect::<Vec<_>>(),
+            [10, 11, 15]
+        );
+    }
+}

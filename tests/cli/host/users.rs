@@ -108,3 +108,52 @@ fn a_report_that_a_user_can_have_forged_is_not_believed() {
         .exits(1)
         .prints("1 unreadable  n1  an ordinary user");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_who_copies_the_mark_is_left_alone_and_holds_no_retry() {
+    let node = Node::new();
+    node.configure(serde_json::json!({"action_runs_chef": true, "kill_grace": "100ms"}));
+    node.action(&format!("{BLOCK}; exit 1"));
+    node.publish("v1");
+    let tick = node.start_blocked(&mut node.command(&[]));
+    let limits = procfs::process::Process::new(node.pid("pid"))
+        .unwrap()
+        .limits()
+        .unwrap();
+    let procfs::process::LimitValue::Value(mark) = limits.max_file_locks.soft_limit else {
+        panic!("no mark")
+    };
+    let mut user = Running::start(
+        Command::new("prlimit")
+            .args([&format!("--locks={mark}:"), "setsid", "sleep", "600"])
+            .uid(65534),
+    );
+    let pid = user.pid();
+    wait_until("it has the mark", || {
+        std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n"
+    });
+    node.release();
+    tick.wait().exits(1);
+    node.check().exits(1).prints("Attempt 2");
+    assert!(is_alive(pid));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fleet_reads_every_report_when_it_can_have_no_thread() {
+    let node = Node::with_applied("v1");
+    (0..400).for_each(|number| {
+        crate::fleet::forge(&node, &format!("m{number}"), serde_json::json!({}))
+    });
+    as_nobody(&node, &["fleet"]).exits(0);
+    // A user of its own, so that the limit counts the program and its worker alone.
+    let mut fleet = Command::new("prlimit");
+    fleet
+        .arg("--nproc=2")
+        .arg(node.path("program"))
+        .arg("--root")
+        .arg(node.path(""))
+        .arg("fleet");
+    run(fleet.uid(61234)).exits(0).prints("401 of 401");
+}

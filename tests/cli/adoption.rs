@@ -1,0 +1,154 @@
+//! A new node takes the version that it booted with, and runs no Chef.
+
+use chrono::{TimeDelta, Utc};
+use serde_json::json;
+
+use crate::cookbook::*;
+use crate::harness::*;
+
+const COMPLETE: &str = "INFO: Cinc Client Run complete in 5.4 seconds";
+
+/// As Cinc 19.3.14 logs it, for a run that began a minute ago.
+fn log(recipe: &str, pid: u32, ending: &str) -> String {
+    let time = (Utc::now() - TimeDelta::minutes(1)).format("%FT%T+00:00");
+    let list = format!("[recipe[aws-parallelcluster-entrypoints::{recipe}]]");
+    [
+        "INFO: *** Cinc Client 19.3.14 ***",
+        &format!("INFO: Cinc-client pid: {pid}"),
+        "WARN: Original Run List: []",
+        &format!("WARN: Overridden Run List: {list}"),
+        &format!("INFO: Run List is {list}"),
+        ending,
+    ]
+    .map(|line| format!("[{time}] {line}\n"))
+    .concat()
+}
+
+fn new_node(builtin: bool) -> Cookbook {
+    let node = Cookbook::booted(builtin, &vec![("fs-a", "/a")]);
+    node.edit(DNA, |dna| {
+        dna["cluster"]["node_type"] = "ComputeFleet".into()
+    });
+    node.backdate(DNA, 300);
+    node.write(
+        CHEF_LOG,
+        log("config", 1, COMPLETE) + &log("finalize", 1, COMPLETE),
+    );
+    node.publish("v1");
+    node
+}
+
+fn ran_chef(node: &Node) -> bool {
+    node.read(CHEF_LOG).contains("entrypoints::update")
+}
+
+#[test]
+fn a_node_adopts_under_a_job_and_behind_a_gate_and_then_lives_like_any_other() {
+    for builtin in [false, true] {
+        let node = new_node(builtin);
+        node.set(json!({"during_jobs": "wait"}));
+        node.set_job(true);
+        node.write(crate::rollout::GATE, "{");
+        node.run(&["--dry-run"]).exits(0).prints("adopt v1");
+        assert!(!node.exists(CHECKPOINT));
+        node.check()
+            .exits(0)
+            .prints("adopt v1, because the node booted with it");
+        assert!(!ran_chef(&node));
+        assert_eq!(node.read(CHECKPOINT), "v1\n");
+        assert_keys(
+            &node.json(REPORT),
+            json!({"state": "up-to-date", "applied_version": "v1", "is_adopted": true}),
+        );
+        node.set_job(false);
+        node.remove(crate::rollout::GATE);
+        node.lose("/a");
+        node.run(&["mounts"]).exits(1).prints("missing");
+        node.update("v2", &vec![("fs-b", "/b")], EXISTING);
+        node.check().exits(0);
+        assert_keys(
+            &node.status(),
+            json!({"applied_version": "v2", "is_adopted": false}),
+        );
+    }
+}
+
+#[test]
+fn without_the_whole_evidence_the_action_runs_and_the_log_says_why() {
+    type Spoil = fn(&Cookbook);
+    let cases: [(&str, Spoil); 9] = [
+        ("adopt_boot_version is off", |it| {
+            it.set(json!({"adopt_boot_version": false}))
+        }),
+        ("its action is not", |it| {
+            it.script("own", ACTION);
+            it.configure(json!({"action": it.text_path("own")}));
+        }),
+        ("only a compute node", |it| {
+            it.edit(DNA, |dna| dna["cluster"]["node_type"] = "LoginNode".into())
+        }),
+        ("it booted with another version", |it| {
+            it.update("v2", &vec![], EXISTING)
+        }),
+        ("its dna was written after", |it| it.backdate(DNA, 30)),
+        ("the last run in Chef's log is not", |it| {
+            it.write(
+                CHEF_LOG,
+                log("finalize", 1, COMPLETE) + &log("config", 1, COMPLETE),
+            )
+        }),
+        ("the last run in Chef's log is not", |it| {
+            it.write(
+                CHEF_LOG,
+                log("finalize", 1, COMPLETE) + &"x\n".repeat(600_000),
+            )
+        }),
+        ("finalize failed", |it| {
+            it.write(CHEF_LOG, log("finalize", 1, "FATAL: no slurmd"))
+        }),
+        ("finalize never finished", |it| {
+            it.write(CHEF_LOG, log("finalize", std::process::id(), "INFO: busy"))
+        }),
+    ];
+    for (why, spoil) in cases {
+        let node = new_node(false);
+        spoil(&node);
+        node.check().exits(0).prints("does not adopt").prints(why);
+        assert!(ran_chef(&node), "{why}");
+    }
+}
+
+#[test]
+fn only_a_node_without_a_past_adopts_and_force_runs_the_action() {
+    let node = new_node(false);
+    node.run(&["--force"]).exits(0);
+    assert!(ran_chef(&node));
+
+    let node = new_node(false);
+    node.check().exits(0);
+    node.write(CHECKPOINT, "");
+    node.check().exits(0);
+    assert!(ran_chef(&node));
+}
+
+#[test]
+fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
+    let node = new_node(false);
+    node.script("boot/cinc-client", BLOCK);
+    let mut chef = node.start_blocked(
+        std::process::Command::new(node.path("boot/cinc-client")).env("ROOT", node.path("")),
+    );
+    node.write(
+        CHEF_LOG,
+        log("finalize", chef.pid().cast_unsigned(), "INFO: busy"),
+    );
+    node.check().exits(0).prints("finalize is still running");
+    assert_keys(
+        &node.json(REPORT),
+        json!({"state": "pending", "reason": "the boot's finalize is still running"}),
+    );
+    assert!(!ran_chef(&node));
+    node.set(json!({"node_bootstrap_timeout": "50s"}));
+    node.check().exits(0).prints("finalize has run for longer");
+    assert!(ran_chef(&node));
+}
