@@ -23,6 +23,14 @@ groups:
         annotations:
           summary: "No tick has run on {{ $labels.instance }}; run `pcluster-check-update doctor` there."
 
+      - alert: PclusterMountDrift
+        expr: pcluster_check_update_mount_drift > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A mount is not right on {{ $labels.instance }}; `pcluster-check-update fleet mounts` shows which."
+
       - alert: PclusterUpdateBehind
         expr: pcluster_check_update_has_target == 0
         for: 1h

@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: container.sh systemd|noise|hooks|period|spread|mpi-node NUMBER
+# usage: container.sh systemd PERIOD_SECONDS CHEF_MS | noise | hooks | period | spread | mpi-node NUMBER
 # The benchmarks that need a real systemd. `run` starts this inside a container.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
@@ -23,6 +23,27 @@ start_job() {
     cp /bin/sleep /slurmstepd
     (exec -a 'slurmstepd: [1.batch]' /slurmstepd infinity) &
     "$hooks/prolog.sh"
+}
+
+# What ends the sleep is all that differs from a safety tick, so the next tick is one.
+safety_ticks() {
+    for _ in {1..10}; do
+        systemctl restart --no-block "$service"
+        sleep 0.2
+    done
+}
+restarts_of_true() { service=true.service safety_ticks; }
+
+# A node that has just booted with v1, and whose first tick adopts it.
+first_tick() { systemctl start "$service" && sleep 0.2; }
+boot() {
+    rm -rf "/var/lib/$name" "$checkpoint"
+    echo '{"cluster": {"node_type": "ComputeFleet", "cluster_config_version": "v1"}}' >/etc/chef/dna.json
+    touch --date '-5 min' /etc/chef/dna.json
+    seq --format 'line %g of the runs before it' 50000 >/var/log/chef-client.log
+    for line in '*** Cinc Client 19.3.14 ***' 'Run List is [recipe[aws-parallelcluster-entrypoints::finalize]]' 'Cinc Client Run complete'; do
+        echo "[$(date -Iseconds)] INFO: $line"
+    done >>/var/log/chef-client.log
 }
 
 end_job() {
@@ -75,29 +96,44 @@ medians() {
 # Prints the wall-clock second of the day at which each tick began.
 tick_times() { grep 'check started' "$log" | cut -c12-23 | tr ':,' ' ' | awk '{ printf "%.3f\n", $1 * 3600 + $2 * 60 + $3 + $4 / 1000 }'; }
 
-pairs_of_hooks() { for _ in {1..10}; do "$hooks/prolog.sh" && "$hooks/epilog.sh"; done; }
+pairs_of_hooks() { for _ in {1..20}; do "$hooks/prolog.sh" && "$hooks/epilog.sh" && sleep 0.1; done; }
 
 set_up_node ComputeFleet
 install_package
+/project/tests/bench/filesystems.sh ''
 publish v1
+boot
 "$name" check --quiet
+[[ $("$name" mounts | grep -c ^ok) == 10 && ! -s /runs ]]
 stock_unit true /bin/true
 stock_unit baseline "/project/tests/bench/baseline.sh $shared/update_trigger $checkpoint /var/log/stock.log"
 [[ $1 == period ]] || shorten_timer 100ms
 
 case $1 in
 systemd)
-    medians cpu_microseconds "$name" true baseline | awk '{
-        printf "CPU time of a whole tick: this program %.1f ms, /bin/true %.1f ms, baseline %.1f ms\n", $1 / 1000, $2 / 1000, $3 / 1000
-        printf "%.2f times /bin/true\n", $1 / $2 }'
+    for ((round = 0; round < rounds; round++)); do boot && cpu_microseconds_of first_tick; done >/tmp/first
+    [[ ! -s /runs ]]
+    medians cpu_microseconds "$name" true baseline | awk -v first="$(median /tmp/first)" -v period="$2" -v chef="$3" '
+        function hour(ticks,  ours, theirs) {
+            ours = (first + (ticks - 1) * $1) / 1e6; theirs = (chef * 1000 + ticks * $3) / 1e6
+            printf "first hour, %d ticks: this program %.2f s, baseline %.2f s, %.1f times less\n", ticks, ours, theirs, theirs / ours }
+        { printf "CPU time of a whole tick: this program %.1f ms, /bin/true %.1f ms, baseline %.1f ms\n", $1 / 1000, $2 / 1000, $3 / 1000
+        printf "%.2f times /bin/true; the tick that adopts: %.1f ms\n", $1 / $2, first / 1000
+        hour(3600 / period); hour(60) }'
     journalctl --sync
     echo "journal lines for $(ticks) ticks: $(journalctl --quiet --unit "$service" | wc -l)"
     ;;
 noise)
     lost=$(medians lost_microseconds "$name" true baseline)
+    shorten_timer 1h
+    systemctl start "$timer"
     start_job
-    schedule "$name" '*:*:0/0.1'
-    echo "microseconds lost: $lost $(medians lost_microseconds "$name")"
+    # systemctl's own share is taken out, by way of a unit whose tick is known.
+    read -r _ true_lost _ <<<"$lost"
+    for ((round = 0; round < rounds; round++)); do
+        echo $((($(safety_ticks | "$work/noise") - $(restarts_of_true | "$work/noise")) / 10 + true_lost))
+    done >/tmp/safety
+    echo "microseconds lost: $lost $(median /tmp/safety)"
     ;;
 hooks)
     "$work/hyperfine" --shell=none --warmup 20 --runs 500 --export-json /tmp/hooks.json "$hooks"/{prolog,epilog}.sh &>/dev/null
@@ -105,11 +141,10 @@ hooks)
     echo '{"during_jobs": "wait"}' >"$config"
     shorten_timer 1h
     systemctl start "$timer"
-    echo "prolog plus epilog with wait, systemd's reloads included: $(($(cpu_microseconds_of pairs_of_hooks) / 10000)) ms of CPU"
+    echo "prolog plus epilog with wait, systemd's share included: $(($(cpu_microseconds_of pairs_of_hooks) / 20000)) ms of CPU"
     shorten_timer 100ms
     pass_ticks 2
     start_job
-    eventually is "$service" ActiveState inactive
     before=$(ticks)
     sleep 5
     echo "ticks in 5 s of a job, with a timer of 100 ms: $(($(ticks) - before))"
@@ -122,7 +157,6 @@ period)
     echo "seconds between the default timer's ticks: $(tick_times | awk 'NR > 1 { printf "%.1f ", ($1 - last + 86400) % 86400 } { last = $1 }')"
     ;;
 spread)
-    start_job
     schedule "$name" '*:*:0/3'
     : >"$log"
     systemctl start "$timer"
@@ -137,7 +171,7 @@ mpi-node)
         rm -f /etc/systemd/system/*.timer.d/zzz.conf
         systemctl daemon-reload
         case $unit in
-        wait) start_job && systemctl start "$timer" ;;
+        wait) systemctl start "$timer" && start_job ;;
         quiet) ;;
         *) schedule "$unit" "$calendar" && systemctl start "$unit.timer" ;;
         esac

@@ -167,7 +167,8 @@ fn old_reports_are_pointed_out_and_their_removal_is_logged() {
     }
     head.backdate(&format!("{REPORTS}/n1.json"), 600);
     head.run(&["doctor"]).prints("fleet prune");
-    head.run(&["fleet", "prune", "--older-than", "30d"]).exits(0);
+    head.run(&["fleet", "prune", "--older-than", "30d"])
+        .exits(0);
     assert_has(&head.read(LOG), "old[0-99]");
     assert!(!head.run(&["doctor"]).stdout.contains("fleet prune"));
 }

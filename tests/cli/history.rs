@@ -138,4 +138,3 @@ fn one_fault_is_one_row_and_any_number_of_faults_fit_a_screen() {
     }
     assert_eq!(failures(&head).len(), 400);
 }
-

@@ -175,11 +175,16 @@ fn no_kill_of_a_start_or_of_its_withdrawal_takes_a_node_past_a_halt() {
     let play = |failpoint: &str| {
         let node = head.neighbour("late");
         node.write(CHECKPOINT, "v1\n");
-        head.edit(GATE, |gate| (gate["halted"], gate["released"]) = (json!(null), "late".into()));
+        head.edit(GATE, |gate| {
+            (gate["halted"], gate["released"]) = (json!(null), "late".into())
+        });
         // It cannot report its start, so it takes that back.
         head.remove(REPORTS);
         head.write(REPORTS, "in the way");
-        let ran = run(node.command(&[]).env("PCLUSTER_FAILPOINT_TRACE", node.path("trace")).env("PCLUSTER_FAILPOINT", failpoint));
+        let ran = run(node
+            .command(&[])
+            .env("PCLUSTER_FAILPOINT_TRACE", node.path("trace"))
+            .env("PCLUSTER_FAILPOINT", failpoint));
         head.write(GATE, &halted);
         node.check().exits(0).prints("held by a rollout");
         assert!(node.runs().is_empty(), "{failpoint}");

@@ -42,7 +42,10 @@ impl Answer {
             () if text.to_lowercase().contains("+comp") || text.contains("completing") => {
                 Self::Completing
             }
-            () if allocated > 0 => Self::Allocated,
+            // Asked about one node, Slurm 22.05 can count no CPU for a job that has just begun.
+            () if allocated > 0 || text.contains("allocated") || text.contains("mixed") => {
+                Self::Allocated
+            }
             () => Self::Idle,
         })
     }
@@ -118,6 +121,10 @@ mod tests {
             (
                 "0/8/0/8             idle+cloud+completin\n",
                 Some(Answer::Completing),
+            ),
+            (
+                "0/8/0/8             allocated           \n",
+                Some(Answer::Allocated),
             ),
             ("", None),
             ("sinfo: error", None),

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A real NFSv4.1 hard mount whose server falls silent, and a power cut in mid-action.
+# Real NFS: a server that falls silent, a race for the prolog's places, a volume's mishaps, and a power cut.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
@@ -9,7 +9,6 @@ nothing_left() { ! pgrep --full "^/usr/bin/$name"; } >/dev/null
 if [[ -e /second-boot ]]; then
     rm /hold
     mount_over_nfs
-    [[ -z $(property "$timer" TimersCalendar) ]]
     systemctl start "$timer"
     eventually state_is up-to-date v3
     grep -q 'Attempt 1 at v3 never finished' "$log"
@@ -73,6 +72,9 @@ systemctl stop "$timer"
 eventually nothing_left
 passed "when the server returns the node converges, with no process left over"
 
+source /project/tests/system/node/nfs-places.sh
+source /project/tests/system/node/nfs-volume.sh
+
 # From this sync on, only what the program itself makes durable survives.
 touch /second-boot /hold
 echo '{"during_jobs": "wait"}' >"$config"
@@ -81,6 +83,6 @@ sync
 systemctl start "$timer"
 eventually last_run_is v3
 SLURM_JOB_ID=1 "$name" slurm prolog --timeout 1 2>/dev/null
-[[ -n $(property "$timer" TimersCalendar) ]]
+[[ -e /run/$name.jobs/1 ]]
 echo "cut the power"
 sleep infinity

@@ -17,8 +17,9 @@ reloads() { journalctl --sync && { journalctl --quiet --output cat _PID=1 | grep
 set_mode() { echo "{\"node_name\": \"n1\", \"during_jobs\": \"$1\", \"read_timeout\": 3}" >"$config"; }
 
 if [[ -e /second-boot ]]; then
-    eventually state_is up-to-date v9
     is_ticking
+    # Slurm is not up yet, and while it cannot answer, a job is taken to run.
+    state_is pending v9
     start_slurm PrologFlags=Alloc
     start_node n1
     job=$(submit)
@@ -48,8 +49,14 @@ end "$job"
 node_is n1 IDLE
 passed "the hooks do nothing without the program, or with release 0.1"
 
+job=$(submit)
+saw "$job" none
 install_package
 set_mode wait
+"$name" check | grep -c 'held by a running job' >/dev/null
+end "$job"
+passed "a job that began under release 0.1 holds the node after the upgrade"
+
 job=$(submit)
 saw "$job" none
 end "$job"

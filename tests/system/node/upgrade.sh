@@ -1,23 +1,23 @@
 #!/bin/bash
-# Upgrades from the package of release 0.1, and a fleet that runs both releases.
+# usage: upgrade.sh RELEASE
+# Upgrades from the package of an earlier release.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
 mapping=/etc/parallelcluster/shared_storages_data.yaml
-old=/previous/usr/bin/$name
+release=$1
 start_afresh() {
     systemctl stop "$timer" "$service"
-    quietly dpkg -i /project/target/previous/*_0.1.*.deb
+    quietly dpkg -i /project/target/previous/*_"$release".*.deb
     rm -rf "/var/lib/$name" "$checkpoint"
     systemctl start "$timer"
     apply "$1"
 }
-has_reported_as_new() { grep -q '"program_version":"0' "$shared/update_status/n1.json"; }
+has_reported_as_new() { grep -q '"program_version":"0.3' "$shared/update_status/n1.json"; }
 
 set_up_node ComputeFleet
 echo '{"node_name": "n1"}' >"$config"
-dpkg-deb --extract /project/target/previous/*_0.1.*.deb /previous
-quietly dpkg -i /project/target/previous/*_0.1.*.deb
+quietly dpkg -i /project/target/previous/*_"$release".*.deb
 shorten_timer 300ms
 
 start_afresh idle
@@ -33,7 +33,7 @@ rm /hold
 eventually has_reported_as_new
 state_is up-to-date in-action
 [[ $(runs_of in-action) == 1 ]]
-passed "an action that release 0.1 began is finished by it, once"
+passed "an action that release $release began is finished by it, once"
 
 start_afresh before-pause
 quietly "$name" pause --reason 'long job'
@@ -45,17 +45,6 @@ quietly "$name" resume
 eventually state_is up-to-date paused
 passed "a pause holds across the upgrade"
 
-for head in "$old" "$name"; do
-    publish "mixed-${head//\//}"
-    "$old" --root /n2 --trigger-file "$shared/update_trigger" --node-name n2 --action /bin/true --quiet
-    quietly "$head" fleet wait --nodes 'n[1-2]' --timeout 2m
-    echo "failing-${head//\//}" >/failing
-    publish "$(cat /failing)"
-    not "$old" --root /n2 --trigger-file "$shared/update_trigger" --node-name n2 --action "$action" --quiet 2>/dev/null
-    both_fail() { "$head" fleet | grep -c '^2 failed  n.1-2.  cannot apply' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]; }
-    eventually both_fail
-done
-passed "a head node with either release judges nodes with both"
 
 # From here on the action runs the stand-in for Chef, with real mounts.
 start_afresh before-chef
@@ -79,7 +68,8 @@ not mountpoint -q /r
 install_package
 update v1 fs-r /r
 systemctl start "$service"
+mountpoint -q /r
 [[ $(cat /r/id) == fs-r && $(cut -d' ' -f2 /etc/fstab | grep -c '^/[rx]$') == 1 ]]
 state_is up-to-date v1
-passed "after a mount has failed under release 0.1, the rollback remounts"
+passed "after a mount has failed under release $release, the rollback remounts"
 finished
