@@ -255,3 +255,41 @@ fn a_halted_rollout_still_holds_and_resumes() {
         .prints("as the canary: n1")
         .prints("0 of 2 nodes");
 }
+
+#[test]
+fn what_release_0_3_stores_still_opens() {
+    let node = failed_node();
+    let put = |name: &str, path: &str| install(&node, &format!("release-0.3/{name}"), path);
+    node.write(CHECKPOINT, "v1\n");
+    put("state-adopted.json", STATE);
+    assert_keys(
+        &node.status(),
+        json!({"applied_version": "v1", "is_adopted": true}),
+    );
+
+    for file in [CLIENT_RB, crate::cookbook::TABLE] {
+        node.write(file, "");
+    }
+    node.write(MAPPING, "efs:\n  - efs_fs_id: fs-a\n    mount_dir: /a\n");
+    node.write(CHECKPOINT, "v2\n");
+    put("state-failed-mend.json", STATE);
+    let report: serde_json::Value =
+        serde_json::from_str(&fixture("format-1/release-0.3/report.json")).unwrap();
+    assert_keys(
+        &node.status(),
+        json!({"state": "failed", "reason": report["reason"], "mounts": report["mounts"]}),
+    );
+
+    put("report.json", REPORT);
+    put("gate-next.json", crate::rollout::GATE);
+    put(
+        "refusal.json",
+        &format!("{SHARED}/update_refusals/20260323T140500.123456789Z-1.json"),
+    );
+    let fleet = node.run(&["fleet", "--json"]).json();
+    assert_eq!(
+        (&fleet["given_up"], &fleet["nodes"][0]["mounts"]),
+        (&json!(["n1"]), &report["mounts"])
+    );
+    assert_eq!(fleet["rollout"]["started"]["by"], "root");
+}

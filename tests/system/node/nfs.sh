@@ -61,6 +61,7 @@ eventually not is "$service" ActiveState activating
 timeout 4 "$name" check --quiet 2>/dev/null || code=$?
 [[ $code == 3 ]]
 timeout 5 "$name" slurm prolog 2>&1 | grep -c 'warning: cannot read the trigger' >/dev/null
+"$name" slurm epilog
 systemctl start "$timer"
 passed "with the server silent each tick fails in time, a prolog lets its job start, and the timer keeps firing"
 

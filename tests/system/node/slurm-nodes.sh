@@ -80,7 +80,7 @@ passed "a job runs once, and updated, through a restart and a reconfigure of slu
 echo v3 >/failing
 publish v3
 # shellcheck disable=SC2016 # The job expands this.
-job=$(sbatch --parsable --array 1-50 --chdir /tmp --output /dev/null --wrap 'echo $SLURM_ARRAY_TASK_ID >>/starts')
+job=$(sbatch --parsable --array 1-50 --exclude 'cloud[1-3]' --chdir /tmp --output /dev/null --wrap 'echo $SLURM_ARRAY_TASK_ID >>/starts')
 has_drained() { (($(drained | wc -l) >= 3)); }
 eventually has_drained
 all_have_run() {
