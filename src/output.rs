@@ -85,7 +85,7 @@ fn write(mut stream: impl Write, text: &str) -> Result<()> {
         .write_all(text.as_bytes())
         .and_then(|()| stream.flush())
     {
-        // `| head` has seen enough.
+        // A reader such as `head` that closes the pipe early is no error.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.map_err(Error::Output),
     }

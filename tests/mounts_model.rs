@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use pcluster_check_update::mounts::rules::device::Device;
 use pcluster_check_update::mounts::rules::entry::Entry;
-use pcluster_check_update::mounts::rules::fstab::Line;
+use pcluster_check_update::mounts::rules::fstab::FstabLine;
 use pcluster_check_update::mounts::rules::ledger::{Corrections, Ledger};
 use pcluster_check_update::mounts::rules::mapping::Mapping;
 use pcluster_check_update::mounts::rules::place::Occupant;
@@ -79,7 +79,7 @@ struct World {
 
 struct Search {
     entries: [Entry; 2],
-    lines: [Line; 2],
+    lines: [FstabLine; 2],
     without: Option<Rule>,
     /// The rules are pure, and see far fewer states than there are worlds.
     answers: RefCell<HashMap<(Node, Call), (Node, Finding)>>,
@@ -172,7 +172,7 @@ impl Search {
                 .automount
                 .map(|it| Device::parse(&self.lines[it].device.text));
             let numbered =
-                |(number, it): (usize, Fs)| Line::parse(&self.lines[it].text, number).unwrap();
+                |(number, it): (usize, Fs)| FstabLine::parse(&self.lines[it].text, number).unwrap();
             place.lines = node.lines().enumerate().map(numbered).collect();
         }
         let mut corrections = Corrections::default();
@@ -491,7 +491,7 @@ impl Search {
 fn search(entries: [Entry; 2], without: Option<Rule>) -> Result<usize, String> {
     let lines = entries
         .each_ref()
-        .map(|it| Line::parse(&it.line(Some("r")).unwrap(), 0).unwrap());
+        .map(|it| FstabLine::parse(&it.line(Some("r")).unwrap(), 0).unwrap());
     Search {
         entries,
         lines,

@@ -105,7 +105,7 @@ fn look(settings: &Settings, leader: &ProcessIdentity, record: &mut Record) -> i
     for other in all.iter().filter(|it| !ids.contains(&it.identity.pid)) {
         groups.remove(&other.group);
     }
-    // One of each session is remembered, or an orphan that appears there would pass for a daemon.
+    // The record keeps one process of each session, so that a later orphan in that session is not spared as a daemon.
     record.action_processes.retain(|old| {
         !ids.contains(&old.pid)
             && old.session != leader.session

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::rules::outcome::AnsibleFailure;
+use super::rules::ansible::AnsibleFailure;
 use crate::base::text::shorten;
 use crate::chef::rules::LogReader;
 use crate::node::log::Log;
@@ -75,7 +75,7 @@ impl Transcript {
                 self.log_line(log);
                 return &output[index + 1..];
             }
-            // Up to three bytes more, so that a piece ends with a whole character.
+            // A long line is split up to three bytes late, so that no character is cut in two.
             let slack = if byte & 0xc0 == 0x80 { 3 } else { 0 };
             if self.unfinished_line.len() >= LINE_BYTES + slack {
                 self.log_line(log);

@@ -35,7 +35,7 @@ pub fn object_text(bytes: &[u8]) -> serde_json::Result<&[u8]> {
         Some(_) if str::from_utf8(text).is_err() => {
             Err(Error::custom("not a JSON object in UTF-8"))
         }
-        // The parser names the line and column of a comment, for example.
+        // Where the text is no JSON at all, the parser's own error says more: it has the line and column.
         Some(_) => {
             serde_json::from_slice::<IgnoredAny>(text).and(Err(Error::custom("not a JSON object")))
         }

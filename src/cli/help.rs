@@ -68,7 +68,7 @@ pub fn with_arguments_escaped(mut error: clap::Error) -> clap::Error {
     };
     for (kind, text) in error.context().filter_map(escaped).collect::<Vec<_>>() {
         error.insert(kind, ContextValue::String(text));
-        // A tip quotes it again.
+        // clap repeats the user's argument in its tips unescaped, so they are dropped.
         error.remove(ContextKind::Suggested);
     }
     error

@@ -70,13 +70,13 @@ fn hand_back(settings: &Settings) -> Result<()> {
     }
     let mut log = Log::open(Some(&settings.log_file), false);
     if facts.unfinished() {
-        // First, so that the update is not lost even if the rest fails.
+        // This comes first, so that the update is not lost even if the rest fails.
         checkpoint::empty(&settings.checkpoint_file)?;
         log.info("Emptied the checkpoint, so that the stock script repeats the unfinished attempt");
     }
     recover(settings, &mut log)?;
     let (mut facts, _damage) = records::load_facts(settings)?;
-    // Closed, so that a later install trusts whatever checkpoint the stock script has written by then.
+    // The attempt is closed, so that a later install trusts whatever checkpoint the stock script has written by then.
     if let Some(attempt) = &mut facts.record.attempt {
         attempt.phase = Phase::Failed;
     }

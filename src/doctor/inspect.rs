@@ -18,7 +18,7 @@ pub struct Inode {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Holder {
+pub struct HoldingMount {
     pub point: PathBuf,
     pub filesystem: String,
     /// The directory asked about is the mount point, and not just beneath it.
@@ -46,16 +46,16 @@ pub fn chain(path: &Path, top: &Path, limit: Limit) -> io::Result<Vec<Inode>> {
 }
 
 /// The mount that holds `directory`.
-pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<Holder>> {
+pub fn mount(directory: &Path, limit: Limit) -> io::Result<Option<HoldingMount>> {
     worker::run(limit, || {
         let directory = directory.canonicalize()?;
         mount_table::with_rows(|rows| {
             let holding = rows
                 .into_iter()
                 .filter(|it| directory.starts_with(&it.point));
-            // Of equals this takes the last, which is the one on top.
+            // Of several mounts at one path this takes the last, which covers the others.
             let deepest = holding.max_by_key(|it| it.point.components().count())?;
-            Some(Holder {
+            Some(HoldingMount {
                 exact: deepest.point == directory,
                 filesystem: deepest.filesystem_type.to_owned(),
                 point: deepest.point,

@@ -45,7 +45,7 @@ pub fn run(settings: &Settings, since: Duration, json: bool) -> Result<Exit> {
 }
 
 fn table(failures: &[Incident]) -> String {
-    // Each with its rank within its version, so that one version's many causes hide no other version.
+    // Causes are ranked within their version, so that one version's many causes cannot push another off the screen.
     let mut groups = Vec::new();
     for entries in failures.chunk_by(|a, b| a.version == b.version) {
         let mut alike = cause::group(

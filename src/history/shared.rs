@@ -34,7 +34,7 @@ pub fn write_in_worker(settings: &Settings, node: &NodeName, own: &History) -> i
     let directory = directory(settings);
     let stored =
         match file::read_unless_link(&folder::path(&directory, node), history::rules::MAX_BYTES) {
-            // What is no history is replaced, but one that cannot be read just now must not be.
+            // A corrupt file is replaced. One that only cannot be read just now may hold failures, and must stay.
             Err(error) if error.raw_os_error().is_some() => return Err(error),
             stored => stored.ok().flatten(),
         };

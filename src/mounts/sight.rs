@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::rules::comparison::{Directory, Mount};
 use super::rules::device::{Access, Device};
-use super::rules::fstab::{Fstab, Line};
+use super::rules::fstab::{Fstab, FstabLine};
 use super::rules::ledger::Ledger;
 use super::rules::place::Place;
 use crate::base::format::parse_object;
@@ -88,7 +88,7 @@ impl Sight {
             if place.has_automount {
                 place.automounted = read_generated_unit(settings, &place.path)?;
             }
-            let is_here = |line: &&Line| {
+            let is_here = |line: &&FstabLine| {
                 let listed = beneath(&root, &line.directory).unwrap_or(line.directory.clone());
                 listed == directory.name || listed == place.path
             };

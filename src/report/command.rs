@@ -111,7 +111,7 @@ fn render(
             "at the next tick".to_owned()
         }
     };
-    // Other reasons have rows of their own.
+    // A pause and the last failure have rows of their own.
     let is_problem = |reason: &String| {
         status.state != State::Paused && failure.is_none_or(|it| it.reason != *reason)
     };

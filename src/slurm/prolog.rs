@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use super::jobs::{self, Waiting};
-use super::rules::admission::{Readiness, Situation, Step, judge};
+use super::rules::admission::{PrologStep, Readiness, Situation, judge};
 use super::rules::prolog_flags;
 use super::rules::running::JobId;
 use super::{client, refusals, sleeping};
@@ -117,21 +117,21 @@ impl<'a> Prolog<'a> {
                 )
             };
             match judge(situation) {
-                Step::Start => return Ok(Admission::Start),
-                Step::StartWithWarning => return Ok(warning(obstacle)),
-                Step::Refuse => {
+                PrologStep::Start => return Ok(Admission::Start),
+                PrologStep::StartWithWarning => return Ok(warning(obstacle)),
+                PrologStep::Refuse => {
                     return Ok(match self.obstacle_to_refusing(&publish) {
                         None => Admission::Refusal(trouble),
                         obstacle => warning(obstacle),
                     });
                 }
-                Step::AwaitTurn => turn = Some(self.await_turn(&status)?),
-                Step::AwaitWork => {
+                PrologStep::AwaitTurn => turn = Some(self.await_turn(&status)?),
+                PrologStep::AwaitWork => {
                     while self.is_at_work() && !self.is_late() {
                         std::thread::sleep(LOOK_EVERY);
                     }
                 }
-                Step::HaveTickRun => {
+                PrologStep::HaveTickRun => {
                     ticks += 1;
                     self.have_tick_run(self.waits_until);
                     // It may have found the lock taken, by a tick that is about to start the action.

@@ -74,7 +74,7 @@ impl Worker {
         let pid = raw::fork(writer, |writer| {
             // An orphan could overwrite a newer report with an older one.
             let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-            // Stuck beneath the built-in action, it would pass for a surviving part of that.
+            // The name keeps a stuck worker of the built-in action from being taken for a surviving part of the action.
             let _ = nix::sys::prctl::set_name(NAME);
             let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
             if getppid() == parent {

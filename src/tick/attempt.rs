@@ -39,7 +39,7 @@ impl Tick<'_> {
         let earlier = self.look.facts.attempt_at(version).cloned();
         let number = Attempt::number_after(earlier.as_ref());
 
-        // Staged first, so that a full or read-only disk is found while nothing has changed.
+        // The checkpoint is staged first, so that a full or read-only disk is found while nothing has changed.
         let new_checkpoint = checkpoint::stage(&settings.checkpoint_file, version)?;
         let (ledger, mapping) = if runs_chef {
             let trigger = self.look.trigger.clone().unwrap_or_default();

@@ -47,7 +47,7 @@ impl Look {
         let mut tries_left = 5;
         let mut look = loop {
             let look = Self::read_files(settings)?;
-            // A tick changes the checkpoint only between two changes of the record.
+            // A tick writes the record before and after it changes the checkpoint, so an unchanged record means that the two agree.
             let is_consistent = records::load_facts(settings)?.0.record == look.facts.record;
             if is_consistent || look.fault.is_some() || tries_left == 0 {
                 break look;

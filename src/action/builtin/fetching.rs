@@ -91,7 +91,7 @@ pub fn replace_own(
     let replace = || {
         let mut text = serde_json::to_vec_pretty(merged)?;
         text.push(b'\n');
-        // The next update has to read this file.
+        // A file over the limit is not written, because the next update could not read it.
         crate::sys::file::read_up_to(text.as_slice(), MAX_BYTES)?;
         Writer::keeping(own.ownership).replace_through_links(&path, &text)
     };

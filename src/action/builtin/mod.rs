@@ -13,7 +13,7 @@ use super::saved_files;
 use crate::base::text::{escape, shorten};
 use crate::base::version::Version;
 use crate::chef::log::ChefLog;
-use crate::chef::rules::{Run, UPDATE_RECIPE};
+use crate::chef::rules::{ChefRun, UPDATE_RECIPE};
 use crate::chef::runner::{self, Runner};
 use crate::config::{Action, Settings, paths};
 use crate::report::rules::MAX_REASON_BYTES;
@@ -77,7 +77,7 @@ fn run_chef(settings: &Settings, runner: &Runner) -> Result<(), String> {
         .filter(|_| settings.runs_chef(&Action::Builtin));
     match (
         result,
-        own.map_or_else(|| log.verdict(), Run::verdict).fatal,
+        own.map_or_else(|| log.verdict(), ChefRun::verdict).fatal,
     ) {
         (result, None) => result,
         (Ok(()), Some(cause)) => Err(cause),

@@ -38,12 +38,12 @@ pub struct Verdict {
 pub struct LogReader {
     section: Section,
     /// All the lines, whichever run wrote them.
-    whole: Run,
+    whole: ChefRun,
     /// The lines since the latest run began, until its run list shows it to be another's.
-    latest: Option<Run>,
-    earlier: Option<Run>,
+    latest: Option<ChefRun>,
+    earlier: Option<ChefRun>,
     /// What was logged by a Chef that has not begun its run.
-    starting: Run,
+    starting: ChefRun,
     pub waits_for_lock: bool,
 }
 
@@ -63,7 +63,10 @@ impl LogReader {
     fn find_boundary(&mut self, note: &str) {
         let another_chef_starts = note.starts_with("Started ") && note.contains(" Zero at ");
         if is_banner(note) {
-            self.earlier = self.latest.replace(Run::default()).or(self.earlier.take());
+            self.earlier = self
+                .latest
+                .replace(ChefRun::default())
+                .or(self.earlier.take());
             self.waits_for_lock = false;
         } else if run_list(note).is_some_and(|list| !list.contains(&format!("[{UPDATE_RECIPE}]"))) {
             self.latest = None;
@@ -73,7 +76,7 @@ impl LogReader {
                 .latest
                 .take_if(|run| run.completed)
                 .or(self.earlier.take());
-            self.starting = Run::default();
+            self.starting = ChefRun::default();
         } else if note.contains("is running, will wait for it") {
             self.waits_for_lock = true;
             self.starting.is_foreign = true;
@@ -81,7 +84,7 @@ impl LogReader {
     }
 
     /// The last run that began in these lines, and whose run list, if logged, is the update recipe.
-    pub fn own_run(&self) -> Option<&Run> {
+    pub fn own_run(&self) -> Option<&ChefRun> {
         self.latest.as_ref().or(self.earlier.as_ref())
     }
 
@@ -100,7 +103,7 @@ impl LogReader {
 }
 
 #[derive(Clone, Default)]
-pub struct Run {
+pub struct ChefRun {
     completed: bool,
     failed: bool,
     is_foreign: bool,
@@ -127,7 +130,7 @@ enum Open {
     Explanation,
 }
 
-impl Run {
+impl ChefRun {
     fn read(&mut self, line: Line) {
         match (line, self.open) {
             (Line::Fatal(text), _) => {

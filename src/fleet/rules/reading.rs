@@ -57,7 +57,7 @@ pub fn history(node: &NodeName, bytes: &[u8]) -> Result<History, String> {
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    // Without the position, corrupt files form one group.
+    // The error's line and column are left out, so that `fleet` shows all corrupt reports in one row.
     parse_object(bytes).map_err(|error| {
         if error.is_data() {
             error.to_string()

@@ -96,13 +96,13 @@ impl Node {
             Some((Ok(report), age)) => (report, age),
         };
         let is_current = publish.is_answered_by(report);
-        // The node's own clock, as it stands now.
+        // What the node's own clock shows now: its report's time, plus the report's age.
         let now = report.updated_at.unwrap_or_default().plus(age);
         let is_overdue =
             |time: Option<Timestamp>| time.is_some_and(|time| now.since(time) > SILENCE_GRACE);
         let is_busy =
             report.state == State::Applying && report.deadline.is_some_and(|end| now <= end);
-        // One that ends its action for an older version needs another tick before it can answer.
+        // A node that is still applying an older version needs one more tick before it can answer this publish.
         let is_quiet =
             age >= SILENCE_GRACE && report.deadline.is_none_or(|end| is_overdue(Some(end)));
         let is_in_job = report.jobs_running

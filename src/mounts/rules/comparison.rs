@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device::Access;
 use super::entry::Entry;
-use super::fstab::Line;
+use super::fstab::FstabLine;
 use super::place::{Occupant, Place};
 use crate::base::text::shorten;
 
@@ -72,9 +72,10 @@ impl Directory {
     }
 
     /// Each line that the cookbook wrote here, with its entry.
-    pub fn cookbooks_lines(&self) -> impl Iterator<Item = (&Line, &Entry)> {
-        let entry =
-            |line: &Line| (self.wanted.iter().chain(&self.others)).find(|it| line.is_cookbooks(it));
+    pub fn cookbooks_lines(&self) -> impl Iterator<Item = (&FstabLine, &Entry)> {
+        let entry = |line: &FstabLine| {
+            (self.wanted.iter().chain(&self.others)).find(|it| line.is_cookbooks(it))
+        };
         self.place
             .lines
             .iter()
@@ -144,7 +145,7 @@ impl Directory {
             (Occupant::Known(_) | Occupant::Altered(..), _) => return (Vec::new(), None),
             (Occupant::Nothing | Occupant::Foreign(_), _) => None,
         };
-        let may_stay = |line: &Line| {
+        let may_stay = |line: &FstabLine| {
             listed
                 .or(self.wanted.as_ref())
                 .is_some_and(|it| line.mounts(it))

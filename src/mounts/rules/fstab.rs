@@ -10,11 +10,11 @@ use crate::base::text::without_bom;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fstab {
     bytes: Vec<u8>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<FstabLine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Line {
+pub struct FstabLine {
     /// Counted from 1, with comments and blank lines.
     pub number: usize,
     pub text: String,
@@ -38,7 +38,7 @@ impl Fstab {
             let text = String::from_utf8_lossy(raw.trim_ascii());
             if !text.is_empty() && !text.starts_with('#') {
                 let unusable = || format!("line {number} is not a device, a directory and a type");
-                lines.push(Line::parse(&text, number).ok_or_else(unusable)?);
+                lines.push(FstabLine::parse(&text, number).ok_or_else(unusable)?);
             }
         }
         Ok(Self { bytes, lines })
@@ -60,7 +60,7 @@ impl Fstab {
     }
 }
 
-impl Line {
+impl FstabLine {
     pub fn parse(text: &str, number: usize) -> Option<Self> {
         let fields: Vec<_> = text.split_ascii_whitespace().map(octal::unescape).collect();
         let [device, directory, filesystem_type] =

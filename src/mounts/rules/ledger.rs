@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::comparison::{Directory, problems};
 use super::entry::{Entry, absolute};
-use super::fstab::Line;
+use super::fstab::FstabLine;
 use super::mapping::Mapping;
 use super::place::{Occupant, Place};
 
@@ -185,9 +185,13 @@ impl Ledger {
                     .iter()
                     .any(|it| wanted.is_named_by(&it.device))
             {
-                let is_its_line =
-                    |it: &Line| it.directory == directory.name && wanted.is_named_by(&it.device);
-                let before = self.lines_before.iter().filter_map(|it| Line::parse(it, 0));
+                let is_its_line = |it: &FstabLine| {
+                    it.directory == directory.name && wanted.is_named_by(&it.device)
+                };
+                let before = self
+                    .lines_before
+                    .iter()
+                    .filter_map(|it| FstabLine::parse(it, 0));
                 corrections
                     .added
                     .extend(before.filter(is_its_line).map(|it| it.text));

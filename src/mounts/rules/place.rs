@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::device::{Access, Device};
 use super::entry::Entry;
-use super::fstab::Line;
+use super::fstab::FstabLine;
 use crate::base::mountinfo::Row;
 use crate::base::octal;
 
@@ -23,7 +23,7 @@ pub struct Place {
     pub has_automount: bool,
     /// What systemd's generated unit mounts through that row.
     pub automounted: Option<Device>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<FstabLine>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -62,7 +62,7 @@ pub struct Situation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PrologStep {
     Start,
     StartWithWarning,
     Refuse,
@@ -72,21 +72,21 @@ pub enum Step {
 }
 
 /// The first row that fits decides.
-pub fn judge(it: Situation) -> Step {
+pub fn judge(it: Situation) -> PrologStep {
     use Readiness::{Applying, Behind, Failed, Ready, RetryDue, Retrying, Unknown};
     match it.readiness {
-        Ready => Step::Start,
-        Unknown => Step::StartWithWarning,
-        _ if it.is_powerless => Step::StartWithWarning,
-        Failed => Step::Refuse,
-        RetryDue if it.ticks > 0 || it.has_seen_a_failure || it.is_late => Step::Refuse,
+        Ready => PrologStep::Start,
+        Unknown => PrologStep::StartWithWarning,
+        _ if it.is_powerless => PrologStep::StartWithWarning,
+        Failed => PrologStep::Refuse,
+        RetryDue if it.ticks > 0 || it.has_seen_a_failure || it.is_late => PrologStep::Refuse,
         // It waits only for a retry that it, or the prolog ahead of it, has asked for.
-        Retrying if it.is_late || (it.has_turn && it.ticks == 0) => Step::Refuse,
-        _ if it.is_late => Step::StartWithWarning,
-        _ if !it.has_turn => Step::AwaitTurn,
-        Applying | Retrying => Step::AwaitWork,
-        Behind | RetryDue if it.ticks < MOST_TICKS => Step::HaveTickRun,
-        Behind | RetryDue => Step::StartWithWarning,
+        Retrying if it.is_late || (it.has_turn && it.ticks == 0) => PrologStep::Refuse,
+        _ if it.is_late => PrologStep::StartWithWarning,
+        _ if !it.has_turn => PrologStep::AwaitTurn,
+        Applying | Retrying => PrologStep::AwaitWork,
+        Behind | RetryDue if it.ticks < MOST_TICKS => PrologStep::HaveTickRun,
+        Behind | RetryDue => PrologStep::StartWithWarning,
     }
 }
 
@@ -109,12 +109,15 @@ mod tests {
                     ticks: bits >> 4,
                 };
                 let step = judge(it);
-                let starts = matches!(step, Step::Start | Step::StartWithWarning);
+                let starts = matches!(step, PrologStep::Start | PrologStep::StartWithWarning);
                 let may_refuse = readiness.has_failed() && !it.is_powerless;
-                assert!(step != Step::Refuse || may_refuse, "{it:?}");
+                assert!(step != PrologStep::Refuse || may_refuse, "{it:?}");
                 assert!(!(starts && may_refuse), "{it:?}");
                 assert!(starts || !it.is_powerless, "{it:?}");
-                assert!(starts || step == Step::Refuse || !it.is_late, "{it:?}");
+                assert!(
+                    starts || step == PrologStep::Refuse || !it.is_late,
+                    "{it:?}"
+                );
             }
         }
     }
