@@ -13,6 +13,6 @@ for number in {0..9}; do
     printf '    efs_iam_authorization: false\n    efs_access_point_id: none\n'
     echo "$id:/ /data$number efs _netdev,noresvport 0 0" >>"$1/etc/fstab"
     mkdir -p "$1/data$number"
-    mount -t tmpfs "$id.efs.us-east-1.amazonaws.com:/" "$1/data$number"
+    mount -t tmpfs "$id.efs.us-east-1.amazonaws.com:/" "$1/data$number" >/dev/null
 done >>"$mapping"
 echo fsx: >>"$mapping"
