@@ -1,4 +1,4 @@
-//! Saves and restores the `restore_before_retry` files. `policy::node::retry_safety` chooses the copy.
+//! Saves and restores the `restore_before_retry` files. `rules::retry_safety` chooses the copy.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! One module for each command: arguments in, text and an exit code out.
+//! Hands each command to its feature. The commands that belong to no feature are here.
 
 mod hand_back;
 pub mod pause;

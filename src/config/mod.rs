@@ -28,9 +28,9 @@ pub enum Action {
     Builtin,
 }
 
-/// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_mins(30);
 
+/// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub root: Root,
