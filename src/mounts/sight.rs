@@ -71,7 +71,12 @@ impl Sight {
                 .map_or(&[][..], Vec::as_slice)
         };
 
-        let fstab = read_fstab(settings)?;
+        let mut fstab = read_fstab(settings)?;
+        for line in &mut fstab.lines {
+            if let Some(directory) = beneath(&root, &line.directory) {
+                line.directory = directory;
+            }
+        }
         for directory in directories.iter_mut().filter(|it| !it.is_ignored) {
             let path = resolve(&root, &directory.name, |point| {
                 Some(&rows[*at(point).last()?])
@@ -88,10 +93,8 @@ impl Sight {
             if place.has_automount {
                 place.automounted = read_generated_unit(settings, &place.path)?;
             }
-            let is_here = |line: &&FstabLine| {
-                let listed = beneath(&root, &line.directory).unwrap_or(line.directory.clone());
-                listed == directory.name || listed == place.path
-            };
+            let is_here =
+                |line: &&FstabLine| [&directory.name, &place.path].contains(&&line.directory);
             place.lines = fstab.lines.iter().filter(is_here).cloned().collect();
             directory.place = place;
         }

@@ -87,22 +87,24 @@ impl Directory {
         use MountStatus::{Extra, Fstab, Ignored, Missing, Ok, Wrong};
         let (entry, status, detail) = match (&self.wanted, self.occupant()) {
             (wanted, _) if self.is_ignored => (wanted.as_ref()?, Ignored, None),
-            (Some(wanted), _) if self.has_right_mount() => match self.place.lines.first() {
-                Some(line) if line.mounts(wanted) => (wanted, Ok, None),
-                Some(line) => (
-                    wanted,
-                    Fstab,
-                    Some(format!(
-                        "the first line for it in /etc/fstab is `{}`",
-                        line.text
-                    )),
-                ),
-                None => (
-                    wanted,
-                    Fstab,
-                    Some("/etc/fstab has no line for it".to_owned()),
-                ),
-            },
+            (Some(wanted), Occupant::Known(it)) if it.is_same_mount(wanted) => {
+                match self.place.lines.first() {
+                    Some(line) if line.mounts(wanted) => (wanted, Ok, None),
+                    Some(line) => (
+                        wanted,
+                        Fstab,
+                        Some(format!(
+                            "the first line for it in /etc/fstab is `{}`",
+                            line.text
+                        )),
+                    ),
+                    None => (
+                        wanted,
+                        Fstab,
+                        Some("/etc/fstab has no line for it".to_owned()),
+                    ),
+                }
+            }
             (Some(wanted), Occupant::Nothing) => {
                 (wanted, Missing, Some("nothing is mounted there".to_owned()))
             }

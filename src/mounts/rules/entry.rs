@@ -108,7 +108,8 @@ impl Entry {
     /// Whether mounting either would give the same mount. They may still be spelled differently.
     pub fn is_same_mount(&self, other: &Self) -> bool {
         let identity = |it: &Self| (it.device(""), it.access(), it.uses_iam());
-        self.id() == other.id() && identity(self) == identity(other)
+        // Each tick asks this of every wanted entry and itself.
+        std::ptr::eq(self, other) || (self.id() == other.id() && identity(self) == identity(other))
     }
 
     fn device(&self, region: &str) -> String {
