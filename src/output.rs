@@ -12,6 +12,7 @@ use crate::base::node_name::NodeName;
 use crate::base::text::{escape, escape_json};
 use crate::config::Settings;
 use crate::error::{Error, Result};
+use crate::mounts::rules::comparison::MountStatus;
 use crate::node::log::Log;
 use crate::report::rules::State;
 use crate::sys::stream::Lossy;
@@ -33,6 +34,10 @@ pub fn style(state: State) -> Style {
         State::Applying | State::Pending | State::Paused | State::Silent => WAITING,
         State::Failed | State::Unknown | State::Unreadable => BAD,
     }
+}
+
+pub fn mount_style(status: MountStatus) -> Style {
+    if status.is_fine() { GOOD } else { BAD }
 }
 
 /// Prints lines in which all outside text is escaped. Styles are dropped unless stdout is a

@@ -19,7 +19,7 @@ const KILL_WAIT: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-struct Look {
+struct Leftovers {
     living: Vec<Sighting>,
     /// Groups with no other process in them. A signal to a group also reaches one that is being forked.
     groups: BTreeSet<i32>,
@@ -46,26 +46,26 @@ pub fn end(
     let kill_at = Instant::now() + settings.kill_grace;
     let mut give_up_at = None;
     for round in 0.. {
-        let look = look(settings, &leader, record).map_err(|error| {
+        let leftovers = find(settings, &leader, record).map_err(|error| {
             Error::Survivor(format!(
                 "cannot look for what is left of an earlier action: {}",
                 explain(&error)
             ))
         })?;
-        if look.living.is_empty() && !look.may_have_missed_one {
+        if leftovers.living.is_empty() && !leftovers.may_have_missed_one {
             break;
         }
         let now = Instant::now();
         if give_up_at.is_some_and(|time| now >= time) {
-            return Err(Error::Survivor(look.complaint(&leader)));
+            return Err(Error::Survivor(leftovers.complaint(&leader)));
         } else if round == 0 {
             polite
                 .into_iter()
                 .flatten()
-                .for_each(|signal| look.send(signal));
+                .for_each(|signal| leftovers.send(signal));
         } else if now >= kill_at {
             give_up_at.get_or_insert(now + KILL_WAIT);
-            look.send(Signal::SIGKILL);
+            leftovers.send(Signal::SIGKILL);
         }
         pass_time(LOOK_EVERY);
     }
@@ -73,9 +73,13 @@ pub fn end(
     Ok(())
 }
 
-fn look(settings: &Settings, leader: &ProcessIdentity, record: &mut Record) -> io::Result<Look> {
+fn find(
+    settings: &Settings,
+    leader: &ProcessIdentity,
+    record: &mut Record,
+) -> io::Result<Leftovers> {
     if !process::of_this_boot(leader)? {
-        return Ok(Look::default());
+        return Ok(Leftovers::default());
     }
     let (all, is_complete) = process::sight_all(leader)?;
     let is_spared = |it: &Sighting| {
@@ -114,14 +118,14 @@ fn look(settings: &Settings, leader: &ProcessIdentity, record: &mut Record) -> i
     record
         .action_processes
         .extend(living.iter().map(|it| it.identity.clone()));
-    Ok(Look {
+    Ok(Leftovers {
         living,
         groups,
         may_have_missed_one: !is_complete,
     })
 }
 
-impl Look {
+impl Leftovers {
     fn send(&self, signal: Signal) {
         for group in &self.groups {
             let _ = killpg(Pid::from_raw(*group), signal);

@@ -86,11 +86,7 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
             nodes,
         } in mounts
         {
-            let style = if status.is_fine() {
-                output::GOOD
-            } else {
-                output::BAD
-            };
+            let style = output::mount_style(status);
             let place = screen::cause(&format!("{directory}  {filesystem}"));
             let (count, hosts, detail) = (
                 nodes.len(),

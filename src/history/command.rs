@@ -108,20 +108,9 @@ fn heading(entries: &[Incident]) -> String {
 fn row(group: &Alike<&Incident>) -> String {
     let mut nodes: Vec<_> = group.members.iter().map(|it| &it.node).collect();
     nodes.dedup();
-    let first = group
-        .members
-        .iter()
-        .map(|it| it.first_failed_at)
-        .min()
-        .unwrap_or_default()
-        .to_string();
-    let last = group
-        .members
-        .iter()
-        .map(|it| it.last_failed_at)
-        .max()
-        .unwrap_or_default()
-        .to_string();
+    let first = group.members.iter().map(|it| it.first_failed_at).min();
+    let last = group.members.iter().map(|it| it.last_failed_at).max();
+    let [first, last] = [first, last].map(|time| time.unwrap_or_default().to_string());
     let times = if first == last {
         first
     } else {

@@ -83,11 +83,7 @@ fn table(mounts: &[Mount]) -> String {
         detail,
     } in mounts
     {
-        let style = if status.is_fine() {
-            output::GOOD
-        } else {
-            output::BAD
-        };
+        let style = output::mount_style(*status);
         let rest = format!(
             "{directory:width$}  {filesystem}  {}",
             detail.as_deref().unwrap_or_default()

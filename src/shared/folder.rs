@@ -65,7 +65,7 @@ pub struct Stored<T> {
 pub type NodeFiles<T> = HashMap<NodeName, Stored<T>>;
 
 #[derive(Serialize, Deserialize)]
-enum Message<T> {
+enum FolderNews<T> {
     Working,
     Unchanged(NodeName),
     Read(NodeName, Stored<T>),
@@ -87,7 +87,9 @@ pub fn read<T: NodeFile>(
     mut known: NodeFiles<T>,
 ) -> io::Result<NodeFiles<T>> {
     let job = |sender: &mut Sender| {
-        let listed = list(directory, wanted, || sender.send(Ok(Message::<T>::Working)));
+        let listed = list(directory, wanted, || {
+            sender.send(Ok(FolderNews::<T>::Working))
+        });
         let done = listed.map(|files| {
             read_all(
                 directory,
@@ -97,16 +99,16 @@ pub fn read<T: NodeFile>(
                 sender,
             )
         });
-        sender.send(done.map(|()| Message::<T>::Done));
+        sender.send(done.map(|()| FolderNews::<T>::Done));
     };
     let mut worker = Worker::start(settings.limit(directory), job)?;
     let mut files = NodeFiles::with_capacity(known.len());
     loop {
         match worker.receive()? {
-            Message::Working => {}
-            Message::Unchanged(node) => files.extend(known.remove_entry(&node)),
-            Message::Read(node, stored) => files.extend([(node, stored)]),
-            Message::Done => break,
+            FolderNews::Working => {}
+            FolderNews::Unchanged(node) => files.extend(known.remove_entry(&node)),
+            FolderNews::Read(node, stored) => files.extend([(node, stored)]),
+            FolderNews::Done => break,
         }
     }
     worker.finish();
@@ -184,14 +186,14 @@ fn read_one<T: NodeFile>(
     node: NodeName,
     kind: FileType,
     known: &NodeFiles<T>,
-) -> Message<T> {
+) -> FolderNews<T> {
     let path = path(directory, &node);
     if known
         .get(&node)
         .and_then(|stored| stored.stamp)
         .is_some_and(|stamp| stamp.matches(&path))
     {
-        return Message::Unchanged(node);
+        return FolderNews::Unchanged(node);
     }
     // Opening a device can have effects of its own.
     let content = if kind.is_file() {
@@ -210,11 +212,11 @@ fn read_one<T: NodeFile>(
             };
             (Some(Stamp::of(&metadata)), parsed)
         }
-        Ok(None) => return Message::Working,
+        Ok(None) => return FolderNews::Working,
         Err(error) => (None, Err(error.to_string())),
     };
     let content = content.map_err(|cause| shorten(&cause, 200));
-    Message::Read(node, Stored { stamp, content })
+    FolderNews::Read(node, Stored { stamp, content })
 }
 
 impl Stamp {
