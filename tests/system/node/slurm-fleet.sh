@@ -15,7 +15,7 @@ exits() {
 
 set_up_node HeadNode
 install_package
-start_slurm
+start_slurm ''
 for node in n{1..4}; do start_node "$node"; done
 publish v1
 for node in n1 n2 n4; do tick "$node"; done

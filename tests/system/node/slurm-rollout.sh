@@ -8,7 +8,7 @@ is_at_work() { [[ $(runs_of v2) == "$1" ]]; }
 
 set_up_node HeadNode
 install_package
-start_slurm
+start_slurm ''
 for node in n{1..4}; do
     make_node "$node"
     start_node "$node"
