@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::builtin::{EXTRA, TEMPLATE};
+use crate::cookbook::{Cookbook, Storage};
 use crate::harness::*;
 
 /// Few keys, so that two objects often share one.
@@ -127,11 +128,15 @@ fn the_alerts_fire_when_they_should_and_use_metrics_that_exist() {
     node.publish("v1");
     node.check().exits(1);
     let _retry = node.start_applying("v1");
+    let with_mounts = Cookbook::applied(true, &Storage::default());
+    with_mounts.set(json!({"metrics_file": with_mounts.path("metrics")}));
+    with_mounts.check().exits(0);
+    let metrics = node.read("metrics") + &with_mounts.read("metrics");
     let rules = include_str!("../../../packaging/alerts.yml");
     for name in rules
         .split(|c: char| !c.is_alphabetic() && c != '_')
         .filter(|it| it.starts_with("pcluster_check"))
     {
-        assert_has(&node.read("metrics"), &format!("# TYPE {name} gauge"));
+        assert_has(&metrics, &format!("# TYPE {name} gauge"));
     }
 }
