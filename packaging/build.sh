@@ -88,8 +88,8 @@ stage_files() {
 package() {
     local arch=$1 target=$1-unknown-linux-gnu binary=$stage/root/usr/bin/$name
     # Static, because Amazon Linux 2 and RHEL 8 have an older C library than any build host.
-    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(linker "$arch")" \
-        cargo build --locked --release --target "$target"
+    REAL_LINKER=$(linker "$arch") RUSTFLAGS="-C target-feature=+crt-static" \
+        cargo build --locked --release --target "$target" --config "target.$target.linker='packaging/static-pie-gcc'"
     install -D -m 755 "target/$target/release/$name" "$binary"
     (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 4 MiB" >&2; exit 1; }
 
