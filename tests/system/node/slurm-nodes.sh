@@ -90,7 +90,7 @@ all_have_run() {
 } 2>/dev/null
 eventually all_have_run
 eventually is_over "$job"
-[[ $(drained | wc -l) == 3 ]]
+[[ $(drained | wc -l) == 3 ]] || fail "drained: $(drained | xargs); $(grep -hi 'error: .*prolog' /var/log/slurmd-*.log | tail -n 40)"
 [[ $({ "$name" fleet --json || true; } | jq -r '.given_up[]') == "$(drained)" ]]
 passed "a failing update under an array of 50 jobs costs exactly max_refusals nodes, and all the jobs run"
 stop_slurm
