@@ -244,6 +244,10 @@ fn next_gates_what_parallelcluster_publishes_but_never_its_rollback() {
     head.run(&["rollout", "release"]).exits(0);
     next().signal(Signal::SIGINT).wait().exits(1);
     assert!(!head.exists(GATE));
+    head.run(&["rollout", "start", "--next", "--timeout", "1ms"])
+        .exits(1)
+        .prints("Timed out");
+    assert!(!head.exists(GATE));
 
     let driver = next();
     head.publish("v2");
