@@ -30,7 +30,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,nohold_on_prolog_fail
-# Before 24.05.1, slurmd drains a node once twice this many prologs overtake one batch job.
+# With a low value, slurmd before 24.05.1 drains a node that starts many array jobs at once.
 MessageTimeout=60
 BatchStartTimeout=180
 PrivateData=cloud
