@@ -10,33 +10,23 @@
     deny(clippy::print_stdout, clippy::print_stderr)
 )]
 
-pub mod action;
-pub mod adoption;
-pub mod base;
 pub mod chef;
 pub mod cli;
-mod commands;
-mod config;
-pub mod dna;
+pub mod cluster;
+pub mod common;
 pub mod doctor;
-mod error;
-pub mod fleet;
-pub mod history;
+pub mod head;
+pub mod jobs;
 pub mod mounts;
-mod node;
-pub mod output;
-pub mod report;
-pub mod rollout;
-mod shared;
-pub mod slurm;
-mod sys;
-pub mod tick;
+pub mod node;
+pub mod sys;
+pub mod update;
 
-pub use error::Exit;
+pub use common::error::Exit;
 
 /// Runs the command line. The calling process must have a single thread, because this forks.
 pub fn run() -> Exit {
     sys::raw::prepare_process();
     sys::failpoint::arm();
-    commands::run(cli::Cli::from_arguments())
+    cli::dispatch::run(cli::Cli::from_arguments())
 }

@@ -4,12 +4,12 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use pcluster_check_update::mounts::rules::device::Device;
-use pcluster_check_update::mounts::rules::entry::Entry;
-use pcluster_check_update::mounts::rules::fstab::FstabLine;
-use pcluster_check_update::mounts::rules::ledger::{Corrections, Ledger};
-use pcluster_check_update::mounts::rules::mapping::Mapping;
-use pcluster_check_update::mounts::rules::place::Occupant;
+use pcluster_check_update::mounts::device::Device;
+use pcluster_check_update::mounts::entry::Entry;
+use pcluster_check_update::mounts::fstab::FstabLine;
+use pcluster_check_update::mounts::ledger::{Corrections, Ledger};
+use pcluster_check_update::mounts::mapping::Mapping;
+use pcluster_check_update::mounts::mount_point::Occupant;
 use serde_json::json;
 
 /// One of the search's two filesystems.
@@ -160,7 +160,7 @@ impl Search {
             ledger.changing.clear();
         }
         let mut directories = ledger.directories(|_| false);
-        for place in directories.iter_mut().map(|it| &mut it.place) {
+        for place in directories.iter_mut().map(|it| &mut it.point) {
             place.mounted = node.mounted.map(|it| match self.entries.get(it) {
                 None => Device::of_mount("/dev/nvme1n1"),
                 // With efs-utils' state file.
@@ -171,9 +171,7 @@ impl Search {
             place.automounted = node
                 .automount
                 .map(|it| Device::parse(&self.lines[it].device.text));
-            let numbered =
-                |(number, it): (usize, Fs)| FstabLine::parse(&self.lines[it].text, number).unwrap();
-            place.lines = node.lines().enumerate().map(numbered).collect();
+            place.lines = node.lines().map(|it| self.lines[it].clone()).collect();
         }
         let mut corrections = Corrections::default();
         match call {
@@ -197,14 +195,13 @@ impl Search {
         }
         let kept = node
             .lines()
-            .enumerate()
-            .filter(|(number, _)| !corrections.removed.contains(number));
+            .filter(|it| !corrections.removed.contains(&self.lines[*it].text));
         let added = corrections
             .added
             .iter()
             .map(|text| self.lines.iter().position(|it| it.text == *text).unwrap());
-        node.set_lines(kept.map(|(_, it)| it).chain(added));
-        let debt = ledger.debt(&directories);
+        node.set_lines(kept.chain(added));
+        let debt = ledger.owed_mounts(&directories);
         node.mapping = ledger
             .mapping
             .unwrap()
@@ -491,7 +488,7 @@ impl Search {
 fn search(entries: [Entry; 2], without: Option<Rule>) -> Result<usize, String> {
     let lines = entries
         .each_ref()
-        .map(|it| FstabLine::parse(&it.line(Some("r")).unwrap(), 0).unwrap());
+        .map(|it| FstabLine::parse(&it.line(Some("r")).unwrap()).unwrap());
     Search {
         entries,
         lines,

@@ -1,5 +1,10 @@
-//! Chef: running it as ParallelCluster does, and reading its log.
+//! Chef: running it as ParallelCluster does, and proving from its log what it did.
 
-pub mod log;
-pub mod rules;
+pub mod adoption;
+pub mod builtin;
+pub mod chef_log;
+pub mod evidence;
+pub mod line;
+pub mod log_reader;
+pub mod message;
 pub mod runner;

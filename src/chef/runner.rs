@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::config::paths::{self, Root};
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::common::paths::{self, Root};
 use crate::sys::atomic;
 use crate::sys::process::describe_exit;
 

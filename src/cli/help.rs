@@ -3,8 +3,8 @@
 use clap::error::{ContextKind, ContextValue};
 use clap::{Command, CommandFactory};
 
-use super::Cli;
-use crate::base::text::escape;
+use crate::cli::Cli;
+use crate::sys::text::escape;
 
 /// The settings that matter to a command other than `check`, beside `--root` and `--config`.
 fn settings_of(command: &str) -> &'static [&'static str] {
@@ -40,22 +40,22 @@ fn settings_of(command: &str) -> &'static [&'static str] {
 pub fn command() -> Command {
     let mut command = Cli::command();
     command.build();
-    command.mut_subcommands(|it| match it.get_name() {
-        "check" | "help" => it,
+    command.mut_subcommands(|subcommand| match subcommand.get_name() {
+        "check" | "help" => subcommand,
         name => {
             let shown = settings_of(name);
-            show_only(it, shown)
+            show_only(subcommand, shown)
         }
     })
 }
 
 fn show_only(command: Command, shown: &'static [&'static str]) -> Command {
     let matters = |id: &str| ["root", "config"].contains(&id) || shown.contains(&id);
-    let command = command.mut_args(|it| {
-        let is_noise = it.is_global_set() && !matters(it.get_id().as_str());
-        it.hide(is_noise)
+    let command = command.mut_args(|argument| {
+        let is_noise = argument.is_global_set() && !matters(argument.get_id().as_str());
+        argument.hide(is_noise)
     });
-    command.mut_subcommands(|it| show_only(it, shown))
+    command.mut_subcommands(|subcommand| show_only(subcommand, shown))
 }
 
 /// clap quotes the argument that it refuses, which could steer the terminal.

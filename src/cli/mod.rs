@@ -1,15 +1,21 @@
 //! The command line. The man pages and the shell completions come from these definitions.
 
-mod head;
+pub mod dispatch;
 pub mod help;
 
 use std::ffi::OsString;
 
-use clap::{Args, FromArgMatches, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
-pub use self::head::*;
-use crate::config::duration::Timeout;
-use crate::config::flags::SettingFlags;
+use crate::common::duration::Timeout;
+use crate::common::flags::{self, SettingFlags};
+use crate::head::dna_share::DnaCommand;
+use crate::head::fleet::fleet_flags::FleetFlags;
+use crate::head::publish::PublishFlags;
+use crate::head::rollout::command::RolloutCommand;
+use crate::node::check::CheckFlags;
+use crate::node::mounts_command::MountsFlags;
+use crate::node::slurm_command::SlurmCommand;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -51,7 +57,7 @@ pub enum Command {
     /// Hold updates on this node
     Pause {
         /// Why, for `status` and `fleet` to show
-        #[arg(long, value_name = "TEXT")]
+        #[arg(long, value_name = "TEXT", value_parser = flags::reason)]
         reason: Option<String>,
         /// Resume after this long [default: only on `resume`]
         #[arg(long = "for", value_name = "DURATION")]
@@ -83,59 +89,12 @@ pub enum Command {
     HandBack,
 }
 
-#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
-pub struct CheckFlags {
-    /// Print the decision; write and run nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Run the action whatever the checkpoint and the backoff say
-    #[arg(long)]
-    pub force: bool,
-    /// Print only errors; the log file still gets every line
-    #[arg(long)]
-    pub quiet: bool,
-}
-
-#[derive(Args)]
-pub struct MountsFlags {
-    #[command(subcommand)]
-    pub command: Option<MountsCommand>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Subcommand)]
-pub enum MountsCommand {
-    /// Mount what is missing and unmount what an update has removed, drift included
-    Mend {
-        /// Print the steps; change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Mend although a job runs
-        #[arg(long)]
-        force: bool,
-    },
-}
-
-#[derive(Subcommand, Clone, Copy, PartialEq, Eq)]
-pub enum SlurmCommand {
-    /// Have the published version applied before a job; exits 1 only if this node has failed at it
-    Prolog {
-        /// Let the job start after this long, even if the action is still running [default: prolog_timeout, or 50s]
-        #[arg(long, value_name = "DURATION")]
-        timeout: Option<Timeout>,
-    },
-    /// Note the end of a job, and after the last one let the timer tick again
-    Epilog,
-}
-
 impl Cli {
     pub fn from_arguments() -> Self {
         let arguments: Vec<OsString> = std::env::args_os().collect();
         Self::plain_tick(&arguments).unwrap_or_else(|| {
             let matches = help::command().try_get_matches_from(arguments);
-            (matches.and_then(|it| Self::from_arg_matches(&it)))
+            (matches.and_then(|matches| Self::from_arg_matches(&matches)))
                 .unwrap_or_else(|error| help::with_arguments_escaped(error).exit())
         })
     }
@@ -146,7 +105,7 @@ impl Cli {
         let words: Vec<&str> = arguments
             .iter()
             .skip(1)
-            .map(|it| it.to_str())
+            .map(|argument| argument.to_str())
             .collect::<Option<_>>()?;
         let (root, rest) = match words[..] {
             ["--root", root, ref rest @ ..] if !root.starts_with('-') => {
@@ -171,17 +130,6 @@ impl Cli {
                 ..SettingFlags::default()
             },
         })
-    }
-}
-
-impl CheckFlags {
-    /// Flags may stand before the command and after it.
-    pub fn or(self, other: Self) -> Self {
-        Self {
-            dry_run: self.dry_run || other.dry_run,
-            force: self.force || other.force,
-            quiet: self.quiet || other.quiet,
-        }
     }
 }
 

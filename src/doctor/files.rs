@@ -5,60 +5,61 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::inspect::{self, Inode};
-use super::{Finding, Findings, Grade, failed, ok, warning};
-use crate::config::{Action, Settings, paths};
-use crate::dna::rules::Dna;
+use crate::cluster::dna::Dna;
+use crate::cluster::mount::{MountStatus, problems};
+use crate::common::context::Context;
+use crate::common::settings::Action;
+use crate::common::{lock, paths};
+use crate::doctor::ownership::{self, Inode};
+use crate::doctor::{Finding, Findings, Grade, failed, ok, warning};
 use crate::mounts::probe;
-use crate::mounts::rules::comparison::{MountStatus, problems};
-use crate::mounts::upkeep::Review;
-use crate::node::{lock, records};
+use crate::mounts::state::MountState;
 use crate::sys::{self, file, program};
+use crate::update::attempt;
 
-pub fn action(settings: &Settings, dna: &Dna) -> Findings {
-    let program = match settings.action() {
+pub fn action(cx: &Context, dna: &Dna) -> Findings {
+    let program = match cx.settings.action() {
         Action::Program(program, _) => in_path(program),
-        Action::Builtin => return vec![("action", builtin(settings, dna))],
+        Action::Builtin => return vec![("action", builtin(cx, dna))],
     };
     let shown = program.display();
     // A custom action may live on shared storage.
-    let chain = inspect::chain(&program, &settings.root.0, settings.limit(&program));
-    let finding = match chain
-        .as_ref()
-        .map(|chain| chain.first().filter(|entry| entry.path == program))
-    {
-        Err(error) => failed(
-            format_args!("{shown}: {error}"),
-            "make it reachable, or set `action`",
-        ),
-        Ok(None) => failed(
+    let chain = ownership::chain(&program, &cx.settings.root.0, cx.limit(&program));
+    let chain = match chain {
+        Ok(chain) => chain,
+        Err(error) => {
+            return vec![(
+                "action",
+                failed(
+                    format_args!("{shown}: {error}"),
+                    "make it reachable, or set `action`",
+                ),
+            )];
+        }
+    };
+    let finding = match chain.first().filter(|entry| entry.path == program) {
+        None => failed(
             format_args!("{shown} does not exist"),
             "install it, or set `action` in the config file",
         ),
-        Ok(Some(entry)) if !entry.is_file => failed(
+        Some(entry) if !entry.is_file => failed(
             format_args!("{shown} is not a file"),
             "set `action` to a program",
         ),
-        Ok(Some(entry)) if entry.mode & 0o111 == 0 => failed(
+        Some(entry) if entry.mode & 0o111 == 0 => failed(
             format_args!("{shown} is not executable"),
             format_args!("chmod u+x {shown}"),
         ),
-        Ok(Some(_)) => ok(format_args!("{shown} is executable")),
+        Some(_) => ok(format_args!("{shown} is executable")),
     };
-    let permissions = chain.ok().map(|chain| {
-        (
-            "action-permissions",
-            judge_chain(settings, &program, &chain),
-        )
-    });
-    [("action", finding)]
-        .into_iter()
-        .chain(permissions)
-        .collect()
+    vec![
+        ("action", finding),
+        ("action-permissions", judge_chain(cx, &program, &chain)),
+    ]
 }
 
-fn builtin(settings: &Settings, dna: &Dna) -> Finding {
-    let path = settings.root.join(paths::NODE_DNA);
+fn builtin(cx: &Context, dna: &Dna) -> Finding {
+    let path = cx.path(paths::NODE_DNA);
     match dna.launch_template_id() {
         Some(id) => ok(format_args!(
             "builtin, for the launch template {id} in {}",
@@ -75,14 +76,17 @@ fn builtin(settings: &Settings, dna: &Dna) -> Finding {
 }
 
 fn in_path(program: PathBuf) -> PathBuf {
-    let name = program.to_str().filter(|_| program.is_relative());
-    name.and_then(|it| program::find(it, program::on_path()))
-        .unwrap_or(program)
+    match program.to_str() {
+        Some(name) if program.is_relative() => {
+            program::find(name, program::on_path()).unwrap_or(program)
+        }
+        _ => program,
+    }
 }
 
-pub fn permissions(settings: &Settings, path: &Path) -> Finding {
-    match inspect::chain(path, &settings.root.0, settings.limit(path)) {
-        Ok(chain) => judge_chain(settings, path, &chain),
+pub fn permissions(cx: &Context, path: &Path) -> Finding {
+    match ownership::chain(path, &cx.settings.root.0, cx.limit(path)) {
+        Ok(chain) => judge_chain(cx, path, &chain),
         Err(error) => failed(
             format_args!("{}: {error}", path.display()),
             "make it reachable",
@@ -91,9 +95,10 @@ pub fn permissions(settings: &Settings, path: &Path) -> Finding {
 }
 
 /// Whoever can write the file, or replace it in a directory above, decides what root runs.
-fn judge_chain(settings: &Settings, path: &Path, chain: &[Inode]) -> Finding {
+fn judge_chain(cx: &Context, path: &Path, chain: &[Inode]) -> Finding {
     // Under `--root`, that directory's owner stands for root.
-    let admin = settings
+    let admin = cx
+        .settings
         .root
         .0
         .metadata()
@@ -120,12 +125,12 @@ fn judge_chain(settings: &Settings, path: &Path, chain: &[Inode]) -> Finding {
     ok(format_args!("only root can change {}", path.display()))
 }
 
-pub fn local_state(settings: &Settings) -> Findings {
-    let directory = settings.root.join(paths::RECORDS);
-    let (facts, damage) = records::load_facts(settings)
+pub fn local_state(cx: &Context) -> Findings {
+    let directory = cx.path(paths::RECORDS);
+    let (facts, damage) = attempt::read_facts(cx)
         .unwrap_or_else(|error| (Default::default(), vec![error.to_string()]));
-    let lock = settings.root.join(paths::LOCK);
-    let lock = match lock::holder(&lock).filter(|it| it.is_stopped) {
+    let lock = cx.path(paths::LOCK);
+    let lock = match lock::holder(&lock).filter(|holder| holder.is_stopped) {
         Some(holder) => failed(
             format_args!("{} is held, and {holder}", lock.display()),
             "continue that process, or kill it",
@@ -135,33 +140,30 @@ pub fn local_state(settings: &Settings) -> Findings {
     let mut findings = vec![
         (
             "checkpoint",
-            writable(file::directory_of(&settings.checkpoint_file), true),
+            writable(file::directory_of(&cx.settings.checkpoint_file), true),
         ),
         ("local-state", writable(&directory, true)),
         ("lock", lock),
     ];
     let remedy =
         "the next attempt replaces a damaged state.json, and `resume` removes a damaged pause.json";
-    findings.extend(
-        damage
-            .iter()
-            .map(|damage| ("records", warning(damage, remedy))),
-    );
-    let pause = facts.pause_at(sys::now());
-    findings.extend(pause.map(|pause| {
-        (
+    for damage in damage {
+        findings.push(("records", warning(damage, remedy)));
+    }
+    if let Some(pause) = facts.pause_at(sys::now()) {
+        findings.push((
             "pause",
             warning(
                 format_args!("updates are {pause}"),
                 "pcluster-check-update resume",
             ),
-        )
-    }));
+        ));
+    }
     findings
 }
 
-pub fn log(settings: &Settings) -> Finding {
-    writable(&settings.log_file, false)
+pub fn log(cx: &Context) -> Finding {
+    writable(&cx.settings.log_file, false)
 }
 
 /// What is missing will be created, so the nearest thing that exists is what counts.
@@ -203,9 +205,9 @@ fn writable(path: &Path, is_directory: bool) -> Finding {
 }
 
 /// Drift may be deliberate, so it is only a warning.
-pub fn mounts(settings: &Settings) -> Option<Finding> {
-    let review = match Review::of_node(settings) {
-        Ok(review) => review?,
+pub fn mounts(cx: &Context) -> Option<Finding> {
+    let state = match MountState::read_without_trigger(cx) {
+        Ok(state) => state?,
         Err(error) => {
             return Some(failed(
                 error,
@@ -213,16 +215,16 @@ pub fn mounts(settings: &Settings) -> Option<Finding> {
             ));
         }
     };
-    let mounts = probe::ask_each(settings, &review.sight);
+    let mounts = probe::ask_each(cx, &state.directories);
     let remedy = "`mounts` shows them, and `mounts mend` mends them; put those that you manage into ignore_mounts";
-    let is_owed = review
+    let is_owed = state
         .ledger
-        .debt(&review.sight.directories)
+        .owed_mounts(&state.directories)
         .serious
         .is_some();
     Some(match problems(&mounts) {
         None => ok("every EFS and FSx filesystem is mounted and answers"),
-        Some(text) if mounts.iter().any(|it| it.status == MountStatus::Hung) => {
+        Some(text) if mounts.iter().any(|mount| mount.status == MountStatus::Hung) => {
             failed(text, "check the file server, and the network to it")
         }
         Some(text) if is_owed => failed(text, remedy),

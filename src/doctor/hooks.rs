@@ -4,18 +4,15 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use super::{Finding, failed, ok, warning};
-use crate::config::{Settings, paths};
-use crate::fleet::rules::Fleet;
-use crate::fleet::screen;
-use crate::report::rules::Status;
-use crate::slurm::client;
-use crate::slurm::rules::prolog_flags::REMEDY;
+use crate::cluster::prolog_flags::REMEDY;
+use crate::cluster::slurm;
+use crate::common::context::Context;
+use crate::common::paths;
+use crate::doctor::{Finding, failed, ok, warning};
 use crate::sys::{file, worker};
 
-/// `fleet` is `None` if shared storage has failed, or this is not the head node.
-pub(super) fn check(settings: &Settings, fleet: Option<&Fleet>) -> Finding {
-    let directory = settings.root.join(paths::SLURM_HOOKS);
+pub fn check(cx: &Context) -> Finding {
+    let directory = cx.path(paths::SLURM_HOOKS);
     let find = || {
         Ok([
             has_ours(&directory.join("prolog.d"))?,
@@ -28,7 +25,7 @@ pub(super) fn check(settings: &Settings, fleet: Option<&Fleet>) -> Finding {
             directory.display()
         )
     };
-    match worker::run(settings.limit(&directory), find) {
+    match worker::run(cx.limit(&directory), find) {
         Err(error) => {
             return warning(
                 format_args!("{} was not checked: {error}", directory.display()),
@@ -50,20 +47,7 @@ pub(super) fn check(settings: &Settings, fleet: Option<&Fleet>) -> Finding {
         }
         Ok([true, true]) => {}
     }
-    let nodes = fleet
-        .into_iter()
-        .flat_map(Fleet::expected)
-        .filter(|it| !it.is_gone())
-        .map(|it| &it.verdict);
-    let is_uncapped = |it: &&Status| {
-        !it.is_login_node()
-            && it
-                .program_version
-                .as_ref()
-                .is_some_and(|it| it.starts_with("0.2."))
-    };
-    let uncapped = screen::hosts(nodes.filter(is_uncapped).map(|it| &it.node));
-    match client::runs_prologs_at_allocation(settings) {
+    match slurm::runs_prologs_at_allocation(cx) {
         Err(error) => failed(
             format_args!("nothing shows PrologFlags=Alloc: {error}"),
             REMEDY,
@@ -72,24 +56,21 @@ pub(super) fn check(settings: &Settings, fleet: Option<&Fleet>) -> Finding {
             "slurm.conf lacks PrologFlags=Alloc, so a prolog can come in mid-job, and does nothing",
             REMEDY,
         ),
-        Ok(true) if !uncapped.is_empty() => failed(
-            format_args!(
-                "release 0.2 runs on {uncapped}, and its prolog gives up any number of nodes"
-            ),
-            "upgrade them, or remove the hooks until then",
-        ),
+
         Ok(true) => ok("both hooks are installed, and PrologFlags has Alloc"),
     }
 }
 
-/// An admin chooses the names, so the content tells.
+/// Whether a script in `directory` runs this program. An admin chooses their names.
 fn has_ours(directory: &Path) -> io::Result<bool> {
     let mut files = file::if_present(fs::read_dir(directory))?
         .into_iter()
         .flatten()
         .flatten();
-    Ok(files.any(|it| {
-        let script = file::read(&it.path(), 1 << 20).ok().flatten();
-        script.is_some_and(|it| String::from_utf8_lossy(&it.bytes).contains(env!("CARGO_PKG_NAME")))
+    Ok(files.any(|entry| {
+        let script = file::read(&entry.path(), 1 << 20).ok().flatten();
+        script.is_some_and(|script| {
+            String::from_utf8_lossy(&script.bytes).contains(env!("CARGO_PKG_NAME"))
+        })
     }))
 }

@@ -2,7 +2,7 @@
 
 mod files;
 mod hooks;
-pub mod inspect;
+mod ownership;
 mod storage;
 mod templates;
 mod units;
@@ -11,15 +11,16 @@ use std::fmt::{Display, Write};
 
 use serde::Serialize;
 
-use crate::base::format::Format;
-use crate::base::text::escape;
-use crate::config::Settings;
-use crate::config::flags::SettingFlags;
-use crate::dna;
-use crate::error::{Exit, Result};
-use crate::fleet::rules::census::Expected;
-use crate::fleet::survey::Survey;
-use crate::output;
+use crate::cluster::dna;
+use crate::common::context::Context;
+use crate::common::error::{Exit, Result};
+use crate::common::flags::SettingFlags;
+use crate::common::json::Format;
+use crate::common::output;
+use crate::common::settings::Settings;
+use crate::head::fleet::poller::Poller;
+use crate::head::fleet::tracker::Expected;
+use crate::sys::text::escape;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,52 +79,49 @@ pub fn run(flags: &SettingFlags, json: bool) -> Result<Exit> {
     let any_failed = checks
         .iter()
         .any(|check| check.finding.result == Grade::Failed);
-    Ok(Exit::unless_failed(!any_failed))
+    Ok(Exit::success_if(!any_failed))
 }
 
 fn examine(flags: &SettingFlags) -> Vec<Check> {
     let (settings, config_error) = Settings::load_leniently(flags);
-    let file = settings.config_file.display();
+    let cx = &Context::new(settings);
+    let file = cx.settings.config_file.display();
     let config = match config_error {
         Some(error) => failed(
             error,
             "correct the file; no tick runs until then, and the checks below use what can be read of it",
         ),
-        None if settings.config_file.exists() => ok(format_args!("{file} is valid")),
+        None if cx.settings.config_file.exists() => ok(format_args!("{file} is valid")),
         None => ok(format_args!("{file} is absent, so the defaults apply")),
     };
-    let own = dna::own::read_or_empty(&settings);
+    let own = dna::read_or_empty(cx);
     let mut findings = vec![("config", config)];
-    findings.extend(storage::check(&settings, &own));
+    findings.extend(storage::check(cx, &own));
     // On hung storage, each further look would cost another timeout.
-    let has_storage =
-        (findings.iter()).any(|(name, it)| *name == "trigger" && it.result != Grade::Failed);
-    let look = || {
-        Survey::new(&settings, Expected::Reporting, false)
-            .look()
-            .ok()
-    };
-    let fleet = (has_storage && own.is_head_node()).then(look).flatten();
-    findings.extend(
-        fleet
-            .as_ref()
-            .and_then(storage::old_reports)
-            .map(|it| ("old-reports", it)),
-    );
-    findings.push(("slurm", hooks::check(&settings, fleet.as_ref())));
+    let has_storage = (findings.iter())
+        .any(|(name, finding)| *name == "trigger" && finding.result != Grade::Failed);
+    if has_storage
+        && own.is_head_node()
+        && let Ok(fleet) = Poller::new(cx, Expected::Reporting, false).poll()
+    {
+        findings.extend(storage::old_reports(&fleet).map(|finding| ("old-reports", finding)));
+    }
+    findings.push(("slurm", hooks::check(cx)));
     if own.is_head_node() {
-        findings.extend(has_storage.then(|| ("dna", templates::check(&settings))));
-        findings.push(("timer", units::no_timer(&settings)));
+        if has_storage {
+            findings.push(("dna", templates::check(cx)));
+        }
+        findings.push(("timer", units::no_timer(cx)));
     } else {
-        findings.extend(files::action(&settings, &own));
-        findings.extend(files::local_state(&settings));
-        findings.extend(files::mounts(&settings).map(|it| ("mounts", it)));
+        findings.extend(files::action(cx, &own));
+        findings.extend(files::local_state(cx));
+        findings.extend(files::mounts(cx).map(|finding| ("mounts", finding)));
         findings.extend([
-            ("timer", units::timer(&settings)),
-            ("exec-start", units::exec_start(&settings)),
+            ("timer", units::timer(cx)),
+            ("exec-start", units::exec_start(cx)),
         ]);
     }
-    findings.push(("log", files::log(&settings)));
+    findings.push(("log", files::log(cx)));
     findings
         .into_iter()
         .map(|(name, finding)| Check { name, finding })

@@ -2,17 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::files::permissions;
-use super::inspect::{self, Folder};
-use super::{Finding, Findings, Grade, failed, ok, warning};
-use crate::base::time::spoken;
-use crate::config::Settings;
-use crate::dna::rules::Dna;
-use crate::fleet::rules::Fleet;
-use crate::history;
-use crate::report;
-use crate::rollout::gate_file;
-use crate::shared::trigger;
+use crate::cluster::dna::Dna;
+use crate::cluster::{gate_file, history, reports};
+use crate::common::context::Context;
+use crate::common::trigger;
+use crate::doctor::files::permissions;
+use crate::doctor::ownership::{self, Folder};
+use crate::doctor::{Finding, Findings, Grade, failed, ok, warning};
+use crate::head::fleet::Fleet;
+use crate::sys::time::format_duration;
 use crate::sys::{self, file};
 
 const PILE_OF_REPORTS: usize = 100;
@@ -21,14 +19,14 @@ const NETWORK_FILESYSTEMS: [&str; 6] = ["nfs", "nfs4", "lustre", "gpfs", "beegfs
 const CHECK_STORAGE: &str =
     "check the head node's NFS server or the EFS mount target, and the network between";
 
-pub fn check(settings: &Settings, dna: &Dna) -> Findings {
-    let path = &settings.trigger_file;
+pub fn check(cx: &Context, dna: &Dna) -> Findings {
+    let path = &cx.settings.trigger_file;
     let started = Instant::now();
-    let read = trigger::read(settings);
+    let read = trigger::read(cx);
     let latency = started.elapsed();
     let trigger = match read {
         // Each further look would cost another timeout.
-        Err(error) if latency >= settings.read_timeout => {
+        Err(error) if latency >= cx.settings.read_timeout => {
             return vec![("trigger", failed(error, CHECK_STORAGE))];
         }
         Err(error) => failed(
@@ -46,10 +44,10 @@ pub fn check(settings: &Settings, dna: &Dna) -> Findings {
                 path.display(),
                 latency.as_millis()
             );
-            let slow = SLOW_READ.min(settings.read_timeout / 2);
+            let slow = SLOW_READ.min(cx.settings.read_timeout / 2);
             if latency > slow {
                 warning(
-                    format_args!("{detail}, over {}", spoken(slow)),
+                    format_args!("{detail}, over {}", format_duration(slow)),
                     CHECK_STORAGE,
                 )
             } else {
@@ -59,18 +57,18 @@ pub fn check(settings: &Settings, dna: &Dna) -> Findings {
     };
     vec![
         ("trigger", trigger),
-        ("trigger-permissions", permissions(settings, path)),
-        ("shared-mount", mount(settings, dna)),
-        ("reports", reports(settings, dna)),
-        ("rollout", rollout(settings)),
+        ("trigger-permissions", permissions(cx, path)),
+        ("shared-mount", mount(cx, dna)),
+        ("reports", reports(cx, dna)),
+        ("rollout", rollout(cx)),
     ]
 }
 
-fn rollout(settings: &Settings) -> Finding {
-    match gate_file::read_usable(settings).map(|found| found.current().cloned()) {
+fn rollout(cx: &Context) -> Finding {
+    match gate_file::read_usable(cx).map(|read| read.current().cloned()) {
         Ok(None) => ok("no rollout is open"),
         Ok(Some(gate)) => warning(
-            gate.describe(gate_file::has_driver(settings)),
+            gate.describe(gate_file::has_driver(cx)),
             "unless its driver is running: `rollout resume` or `rollout release` on the head node",
         ),
         Err(error) => failed(
@@ -80,14 +78,14 @@ fn rollout(settings: &Settings) -> Finding {
     }
 }
 
-fn reports(settings: &Settings, dna: &Dna) -> Finding {
-    let must_write = settings.report && !dna.is_head_node();
+fn reports(cx: &Context, dna: &Dna) -> Finding {
+    let must_write = cx.settings.report && !dna.is_head_node();
     for (directory, grade) in [
-        (report::shared::directory(settings), Grade::Failed),
-        (history::shared::directory(settings), Grade::Warning),
+        (reports::directory(cx), Grade::Failed),
+        (history::directory(cx), Grade::Warning),
     ] {
         let shown = directory.display();
-        let finding = match inspect::folder(&directory, must_write, settings.limit(&directory)) {
+        let finding = match ownership::folder(&directory, must_write, cx.limit(&directory)) {
             Ok(Folder {
                 is_open_to_all: true,
                 ..
@@ -127,15 +125,15 @@ fn reports(settings: &Settings, dna: &Dna) -> Finding {
     };
     ok(format_args!(
         "{} {writable}is closed to other users",
-        report::shared::directory(settings).display()
+        reports::directory(cx).display()
     ))
 }
 
-fn mount(settings: &Settings, dna: &Dna) -> Finding {
-    let directory = file::directory_of(&settings.trigger_file);
+fn mount(cx: &Context, dna: &Dna) -> Finding {
+    let directory = file::directory_of(&cx.settings.trigger_file);
     let shown = directory.display();
     let remedy = "mount it from the head node or EFS; before ParallelCluster 3.16, login nodes do not mount it from EFS";
-    match inspect::mount(directory, settings.limit(directory)) {
+    match ownership::mount(directory, cx.limit(directory)) {
         Err(error) => failed(format_args!("{shown}: {error}"), remedy),
         Ok(Some(mount))
             if mount.exact || NETWORK_FILESYSTEMS.contains(&mount.filesystem.as_str()) =>
@@ -164,7 +162,7 @@ fn mount(settings: &Settings, dna: &Dna) -> Finding {
 
 /// Cloud nodes vanish without notice, and each report that they leave slows `fleet` down.
 pub fn old_reports(fleet: &Fleet) -> Option<Finding> {
-    let gone = fleet.nodes.iter().filter(|it| it.is_gone()).count();
+    let gone = fleet.nodes.iter().filter(|node| node.is_gone()).count();
     (gone >= PILE_OF_REPORTS).then(|| {
         warning(
             format_args!(

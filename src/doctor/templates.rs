@@ -1,22 +1,22 @@
 //! `doctor`'s check of the dna files that the head node shares. It calls no AWS.
 
-use super::{Finding, failed, ok, warning};
-use crate::base::text::counted;
-use crate::config::Settings;
-use crate::dna;
-use crate::dna::shared::SharedDna;
-use crate::error::Result;
-use crate::shared::trigger;
+use crate::cluster::shared_dna::{self, SharedDna};
+use crate::common::context::Context;
+use crate::common::error::Result;
+use crate::common::trigger;
+use crate::doctor::{Finding, failed, ok, warning};
+use crate::head::launch_templates;
+use crate::sys::text::counted;
 
-pub fn check(settings: &Settings) -> Finding {
-    examine(settings).unwrap_or_else(|error| failed(error, "mend shared storage first"))
+pub fn check(cx: &Context) -> Finding {
+    examine(cx).unwrap_or_else(|error| failed(error, "mend shared storage first"))
 }
 
-fn examine(settings: &Settings) -> Result<Finding> {
-    let Some(version) = trigger::read(settings)?.version else {
+fn examine(cx: &Context) -> Result<Finding> {
+    let Some(version) = trigger::read(cx)?.version else {
         return Ok(ok("nothing is published, so no dna file is needed"));
     };
-    let templates = match dna::shared::templates(settings)? {
+    let templates = match launch_templates::read_list(cx)? {
         Ok(templates) => templates,
         Err(problem) => {
             return Ok(warning(
@@ -32,18 +32,15 @@ fn examine(settings: &Settings) -> Result<Finding> {
     let mut problems = Vec::new();
     for template in &templates {
         problems.extend(match &template.arguments {
-            Ok(_) => problem(dna::shared::read_version(
-                settings,
-                &dna::shared::template_path(settings, &template.name),
+            Ok(_) => problem(shared_dna::read_version(
+                cx,
+                &shared_dna::template_path(cx, &template.name),
                 &version,
             )?),
             Err(cause) => Some(format!("{}: {cause}", template.name)),
         });
     }
-    problems.extend(problem(dna::shared::read(
-        settings,
-        &dna::shared::extra_path(settings),
-    )?));
+    problems.extend(problem(shared_dna::read(cx, &shared_dna::extra_path(cx))?));
     Ok(if problems.is_empty() {
         ok(format_args!(
             "the dna of {version} is shared for {}",

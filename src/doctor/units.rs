@@ -3,12 +3,12 @@
 use std::io;
 use std::path::Path;
 
-use super::{Finding, failed, ok, warning};
-use crate::config::Settings;
-use crate::node::systemd::{self, SERVICE, TIMER, timer_state};
+use crate::common::context::Context;
+use crate::common::systemd::{self, SERVICE, TIMER, timer_state};
+use crate::doctor::{Finding, failed, ok, warning};
 
-pub fn timer(settings: &Settings) -> Finding {
-    match timer_state(settings) {
+pub fn timer(cx: &Context) -> Finding {
+    match timer_state(cx) {
         Err(error) => unanswered(TIMER, &error),
         Ok(state) if state == "active" => ok(format_args!("{TIMER} is active")),
         Ok(state) => failed(
@@ -18,8 +18,8 @@ pub fn timer(settings: &Settings) -> Finding {
     }
 }
 
-pub fn no_timer(settings: &Settings) -> Finding {
-    match timer_state(settings) {
+pub fn no_timer(cx: &Context) -> Finding {
+    match timer_state(cx) {
         Ok(state) if state == "active" => warning(
             format_args!("{TIMER} is active, but a head node applies no updates"),
             format_args!("systemctl disable --now {TIMER}"),
@@ -28,15 +28,15 @@ pub fn no_timer(settings: &Settings) -> Finding {
     }
 }
 
-pub fn exec_start(settings: &Settings) -> Finding {
-    let commands = match systemd::property(settings, SERVICE, "ExecStart") {
+pub fn exec_start(cx: &Context) -> Finding {
+    let commands = match systemd::property(cx, SERVICE, "ExecStart") {
         Ok(commands) => commands,
         Err(error) => return unanswered(SERVICE, &error),
     };
     // Each is `{ path=/usr/bin/x ; argv[]=/usr/bin/x y ; ... }`.
     let programs: Vec<&str> = commands
         .iter()
-        .filter_map(|it| Some(it.split_once("path=")?.1.split_once(" ;")?.0))
+        .filter_map(|command| Some(command.split_once("path=")?.1.split_once(" ;")?.0))
         .collect();
     let is_this_program = |program: &str| {
         let (theirs, ours) = (Path::new(program).canonicalize(), std::env::current_exe());

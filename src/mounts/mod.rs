@@ -1,9 +1,18 @@
-//! The EFS and FSx filesystems of a node: what is mounted, what it owes, and the mend.
+//! Which shared filesystems a node must mount, which it has, what it owes, and the mend.
+//!
+//! The cookbook overwrites its mapping file, and then unmounts and mounts the difference between
+//! the old file and the new one. So after a failure the file no longer describes the node, and a
+//! plain retry would find nothing to do. `ledger` has the rules that make up for that.
 
-pub mod command;
+pub mod comparison;
+pub mod device;
+pub mod entry;
 pub mod files;
-pub mod mending;
+pub mod fstab;
+pub mod inspect;
+pub mod ledger;
+pub mod mapping;
+pub mod mend;
+pub mod mount_point;
 pub mod probe;
-pub mod rules;
-pub mod sight;
-pub mod upkeep;
+pub mod state;

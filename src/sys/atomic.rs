@@ -9,8 +9,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::failpoint;
-use super::file::{directory_of, if_present};
+use crate::sys::failpoint;
+use crate::sys::file::{directory_of, if_present};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ownership {

@@ -2,7 +2,7 @@
 //!
 //! Each step appends its name to the file that `PCLUSTER_FAILPOINT_TRACE` names.
 //! `PCLUSTER_FAILPOINT="kill 2 rename state.json"` kills the run at the second step of that name,
-//! and `full` in place of `kill` fails that step as a full disk would.
+//! and `full` in place of `kill` fails that step as a full disk would. `stop` suspends the run there.
 
 #[cfg(feature = "failpoints")]
 pub use armed::{arm, reach};
@@ -51,6 +51,9 @@ mod armed {
         if wanted == format!("kill {count} {name}") {
             kill(*MAIN_PROCESS.get_or_init(getpid), Signal::SIGKILL)?;
             raise(Signal::SIGKILL)?;
+        }
+        if wanted == format!("stop {count} {name}") {
+            raise(Signal::SIGSTOP)?;
         }
         if wanted == format!("full {count} {name}") {
             return Err(nix::errno::Errno::ENOSPC.into());

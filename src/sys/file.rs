@@ -7,6 +7,16 @@ use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
+use serde::{Deserialize, Serialize};
+
+/// Where a log ended at some moment, such as Chef's when an attempt began.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogMark {
+    pub inode: Option<u64>,
+    pub length: u64,
+    /// The bytes before `length`, which tell a log that grew from one that was cut and rewritten.
+    pub ending: Vec<u8>,
+}
 
 pub struct Content {
     pub bytes: Vec<u8>,

@@ -11,11 +11,13 @@ pub mod raw;
 pub mod signals;
 pub mod stream;
 mod stuck;
+pub mod text;
+pub mod time;
 pub mod worker;
 
 use nix::errno::Errno;
 
-use crate::base::time::Timestamp;
+use crate::sys::time::Timestamp;
 
 pub fn now() -> Timestamp {
     chrono::Utc::now().into()

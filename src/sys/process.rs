@@ -12,8 +12,31 @@ use nix::unistd::Pid;
 use procfs::ProcError;
 use procfs::process::{LimitValue, Process, Stat};
 use procfs::sys::kernel::random::boot_id;
+use serde::{Deserialize, Serialize};
 
-use crate::base::process::{ProcessIdentity, Sighting};
+/// Enough to tell a process from a later one with the same id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    pub pid: i32,
+    pub session: i32,
+    pub start_ticks: u64,
+    pub boot_id: String,
+}
+
+/// A living process, seen while looking for an action's descendants.
+#[derive(Clone, Debug, Default)]
+pub struct ProcessInfo {
+    pub identity: ProcessIdentity,
+    pub parent: i32,
+    pub group: i32,
+    pub name: String,
+    /// It has the mark that only the action's descendants inherit.
+    pub is_marked: bool,
+    /// It is marked, and its real user is neither root nor the one who runs this program.
+    pub is_other_user: bool,
+    /// The systemd service in whose cgroup it is.
+    pub service: Option<String>,
+}
 
 /// On a node whose processes come and go faster than this many listings, no listing is complete.
 const MOST_LISTINGS: usize = 100;
@@ -63,7 +86,7 @@ pub fn service(pid: i32) -> Option<String> {
 }
 
 pub fn name(pid: i32) -> Option<String> {
-    stat(pid).ok().filter(is_running).map(|it| it.comm)
+    stat(pid).ok().filter(is_running).map(|stat| stat.comm)
 }
 
 pub fn is_stopped(pid: i32) -> bool {
@@ -90,13 +113,13 @@ fn mark(founder: &ProcessIdentity) -> u64 {
 ///
 /// A process can fork and exit between a listing and the look at it. Its child is then in the next
 /// listing, so this lists again until every new process could be looked at.
-pub fn sight_all(founder: &ProcessIdentity) -> io::Result<(Vec<Sighting>, bool)> {
-    let (mut seen, mut sightings) = (HashSet::new(), Vec::new());
+pub fn list_all(founder: &ProcessIdentity) -> io::Result<(Vec<ProcessInfo>, bool)> {
+    let (mut seen, mut processes) = (HashSet::new(), Vec::new());
     for listing in 1..=MOST_LISTINGS {
         let mut lost_one = false;
         for pid in all_ids()?.into_iter().filter(|pid| seen.insert(*pid)) {
-            match sight(pid, founder) {
-                Ok(Some(sighting)) => sightings.push(sighting),
+            match inspect(pid, founder) {
+                Ok(Some(info)) => processes.push(info),
                 Err(ProcError::PermissionDenied(_)) => {}
                 Err(ProcError::Io(error, _))
                     if error.raw_os_error() != Some(Errno::ESRCH as i32) =>
@@ -108,10 +131,10 @@ pub fn sight_all(founder: &ProcessIdentity) -> io::Result<(Vec<Sighting>, bool)>
         }
         // The second listing finds a child whose id has wrapped around.
         if !lost_one && listing > 1 {
-            return Ok((sightings, true));
+            return Ok((processes, true));
         }
     }
-    Ok((sightings, false))
+    Ok((processes, false))
 }
 
 pub fn all_ids() -> io::Result<Vec<i32>> {
@@ -121,7 +144,7 @@ pub fn all_ids() -> io::Result<Vec<i32>> {
         .collect()
 }
 
-fn sight(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<Sighting>> {
+fn inspect(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<ProcessInfo>> {
     let process = Process::new(pid)?;
     let stat = process.stat()?;
     if !is_running(&stat) {
@@ -129,14 +152,15 @@ fn sight(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<Sight
     }
     let is_marked = stat.starttime >= founder.start_ticks
         && matches!(process.limits()?.max_file_locks.soft_limit, LimitValue::Value(limit) if limit == mark(founder));
-    Ok(Some(Sighting {
+    Ok(Some(ProcessInfo {
         identity: identity(&stat, founder.boot_id.clone()),
         parent: stat.ppid,
         group: stat.pgrp,
         name: stat.comm,
         is_marked,
-        is_anothers: is_marked
-            && real_user(pid).is_some_and(|it| it != 0 && it != nix::unistd::getuid().as_raw()),
+        is_other_user: is_marked
+            && real_user(pid)
+                .is_some_and(|user| user != 0 && user != nix::unistd::getuid().as_raw()),
         service: (stat.starttime >= founder.start_ticks)
             .then(|| service(pid))
             .flatten(),
@@ -145,7 +169,9 @@ fn sight(pid: i32, founder: &ProcessIdentity) -> procfs::ProcResult<Option<Sight
 
 /// This can block for as long as the process is stuck, so it is for a worker.
 pub fn command_line(pid: i32) -> io::Result<Vec<String>> {
-    Process::new(pid).and_then(|it| it.cmdline()).map_err(to_io)
+    Process::new(pid)
+        .and_then(|process| process.cmdline())
+        .map_err(to_io)
 }
 
 /// `exited with status 32`, `was killed by SIGKILL`.
@@ -160,7 +186,8 @@ pub fn describe_exit(status: ExitStatus) -> String {
 }
 
 pub fn signal_name(number: i32) -> String {
-    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |it| it.to_string())
+    Signal::try_from(number)
+        .map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
 }
 
 fn stat(pid: i32) -> procfs::ProcResult<Stat> {

@@ -11,10 +11,10 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::process::describe_exit;
-use super::{file, raw};
-use crate::base::text::shorten;
-use crate::base::time::spoken;
+use crate::sys::process::describe_exit;
+use crate::sys::text::shorten;
+use crate::sys::time::format_duration;
+use crate::sys::{file, raw};
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const SHORTEST_POLL: Duration = Duration::from_millis(3);
@@ -22,15 +22,15 @@ const LONGEST_POLL: Duration = Duration::from_millis(50);
 
 pub fn on_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .filter(|it| it.is_absolute())
+        .filter(|directory| directory.is_absolute())
         .collect()
 }
 
 pub fn find(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
     directories
         .into_iter()
-        .map(|it| it.join(name))
-        .find(|it| it.is_file())
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_file())
 }
 
 /// Returns what the program printed. An error has its last words.
@@ -89,7 +89,7 @@ impl Running {
             let name = &self.name;
             return Err(io::Error::new(
                 io::ErrorKind::TimedOut,
-                format!("{name} timed out after {}", spoken(self.limit)),
+                format!("{name} timed out after {}", format_duration(self.limit)),
             ));
         };
         let name = &self.name;
@@ -105,7 +105,7 @@ impl Running {
             .lines()
             .map(str::trim)
             .rfind(|line| !line.is_empty())
-            .map(|it| format!(": {}", shorten(it, 600)));
+            .map(|line| format!(": {}", shorten(line, 600)));
         Err(io::Error::other(format!(
             "{name} {}{}",
             describe_exit(status),

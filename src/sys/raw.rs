@@ -157,7 +157,7 @@ fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> 
     // SAFETY: most owners of the closed descriptors are in the parent's stack frames, into which this
     // function neither returns nor unwinds. The one static owner is wait-timeout's socket pair, which
     // only its SIGCHLD handler and `wait_timeout` use. The handler has just been removed, and no child
-    // calls `wait_timeout`: only `Supervised` does, in the process that holds the lock.
+    // calls `wait_timeout`: only `update::child` does, in the process that holds the lock.
     unsafe { close_fds::close_open_fds(close_from, &[kept]) };
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(1);
     // SAFETY: `_exit` has no precondition. Unlike `exit`, it flushes none of the parent's buffers.

@@ -1,32 +1,35 @@
 //! Requests to stop, noted so that they can be acted on in good order.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM};
 
-use super::raw;
+use crate::sys::raw;
 
-pub struct StopSignals(Arc<AtomicUsize>);
+/// The number of the last signal that asked this process to stop, or zero.
+static STOP_REQUEST: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
 
-impl StopSignals {
-    /// Under `nohup`, SIGHUP stays ignored.
-    pub fn catch() -> io::Result<Self> {
-        let received = Arc::new(AtomicUsize::new(0));
-        let hangup = (!raw::ignores_hangup()).then_some(SIGHUP);
-        for signal in [SIGTERM, SIGINT].into_iter().chain(hangup) {
-            signal_hook::flag::register_usize(signal, Arc::clone(&received), signal as usize)?;
-        }
-        raw::refuse_suspension();
-        Ok(Self(received))
+/// From now on, SIGTERM, SIGINT and SIGHUP are only noted. Under `nohup`, SIGHUP stays ignored.
+pub fn catch_stop_requests() -> io::Result<()> {
+    if STOP_REQUEST.get().is_some() {
+        return Ok(());
     }
-
-    pub fn received(&self) -> Option<i32> {
-        let signal = self.0.load(Ordering::Relaxed);
-        i32::try_from(signal).ok().filter(|&signal| signal != 0)
+    let flag = STOP_REQUEST.get_or_init(Arc::default);
+    let hangup = (!raw::ignores_hangup()).then_some(SIGHUP);
+    for signal in [SIGTERM, SIGINT].into_iter().chain(hangup) {
+        signal_hook::flag::register_usize(signal, Arc::clone(flag), signal as usize)?;
     }
+    raw::refuse_suspension();
+    Ok(())
+}
+
+/// The signal that has asked this process to stop, if one has.
+pub fn stop_request() -> Option<i32> {
+    let signal = STOP_REQUEST.get()?.load(Ordering::Relaxed);
+    (signal != 0).then_some(signal as i32)
 }
 
 /// From now on, `signal` ends the process at once, with status 0.

@@ -15,8 +15,8 @@ use nix::unistd::{Pid, getpid, getppid, setpgid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{raw, stream, stuck};
-use crate::base::time::spoken;
+use crate::sys::time::format_duration;
+use crate::sys::{raw, stream, stuck};
 
 /// A worker's process name. A stuck worker has only a read or an atomic write left to finish, so
 /// it does not keep the next attempt waiting as a stuck process of the action does.
@@ -29,7 +29,7 @@ pub struct Limit {
     /// For all of them.
     pub until: Option<Instant>,
     /// What the worker will touch.
-    pub place: PathBuf,
+    pub path: PathBuf,
     /// Where workers that outlive SIGKILL are noted, so that they do not pile up.
     pub stuck_notes: Option<PathBuf>,
 }
@@ -67,7 +67,7 @@ pub struct Worker {
 impl Worker {
     pub fn start(limit: Limit, job: impl FnOnce(&mut Sender)) -> io::Result<Self> {
         if let Some(notes) = &limit.stuck_notes {
-            stuck::refuse_another(notes, &limit.place, limit.each)?;
+            stuck::refuse_another(notes, &limit.path, limit.each)?;
         }
         let (reader, writer) = io::pipe()?;
         let parent = getpid();
@@ -142,7 +142,7 @@ impl Worker {
                 ));
             } else if taken == 0 {
                 if let Some(notes) = &self.limit.stuck_notes {
-                    stuck::note(notes, &self.limit.place, self.pid);
+                    stuck::note(notes, &self.limit.path, self.pid);
                 }
                 let waited = Duration::from_millis(
                     deadline
@@ -151,7 +151,7 @@ impl Worker {
                 );
                 return Err(io::Error::other(format!(
                     "timed out after {}",
-                    spoken(waited)
+                    format_duration(waited)
                 )));
             }
             self.results.consume(taken);

@@ -40,7 +40,9 @@ impl Deref for Cookbook {
 impl Cookbook {
     /// Booted with v1, which mounts `storage`. No tick has run. Its mounts are rows in a table of its own.
     pub fn booted(builtin: bool, storage: &Storage) -> Self {
-        let node = Node::new();
+        Self::boot_in_table(Node::new(), builtin, storage)
+    }
+    pub fn boot_in_table(node: Node, builtin: bool, storage: &Storage) -> Self {
         node.write(TABLE, "1 0 259:1 / / rw shared:1 - xfs /dev/root rw\n");
         Self::boot(node, builtin, storage)
     }

@@ -314,7 +314,7 @@ fn a_wait_that_times_out_names_the_laggards() {
     forge(
         &head,
         "n2",
-        json!({"state": "failed", "reason": "action exited with status 32: denied"}),
+        json!({"state": "failed", "reason": "action exited with status 32: denied", "cause": "denied"}),
     );
     head.run(&["fleet", "wait", "--timeout", "1s"])
         .exits(1)

@@ -24,6 +24,7 @@ mod rollout;
 mod rollout_mishaps;
 mod settings;
 mod slurm;
+mod starts;
 mod status;
 mod stored_formats;
 mod tick;

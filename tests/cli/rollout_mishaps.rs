@@ -169,7 +169,7 @@ fn resume_keeps_the_node_list_unless_its_record_is_damaged() {
 
 #[test]
 #[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
-fn no_kill_of_a_start_or_of_its_withdrawal_takes_a_node_past_a_halt() {
+fn no_kill_of_a_start_that_is_held_takes_a_node_past_a_halt() {
     let cluster = halted_at_a_failed_canary();
     let (head, halted) = (&cluster.head, cluster.head.read(GATE));
     let play = |failpoint: &str| {
@@ -192,7 +192,10 @@ fn no_kill_of_a_start_or_of_its_withdrawal_takes_a_node_past_a_halt() {
     };
     let (whole, steps) = play("");
     whole.exits(0).prints("is taken back");
-    assert!(steps.len() > 8);
+    assert_eq!(
+        steps, ["remove last-report.json"; 2],
+        "it wrote no record and no checkpoint"
+    );
     for (index, step) in steps.iter().enumerate() {
         let count = steps[..=index].iter().filter(|it| *it == step).count();
         play(&format!("kill {count} {step}")).0.exits(-9);

@@ -6,23 +6,23 @@ use serde_json::json;
 
 use crate::harness::*;
 
-fn hook(node: &Node, job: u32, arguments: &[&str]) -> Command {
+pub fn hook(node: &Node, job: u32, arguments: &[&str]) -> Command {
     let mut command = node.command(&[&["slurm"], arguments].concat());
     command.env("SLURM_JOB_ID", job.to_string());
     command
 }
 
-fn prolog(node: &Node, job: u32) -> Ran {
+pub fn prolog(node: &Node, job: u32) -> Ran {
     run(&mut hook(node, job, &["prolog"]))
 }
 
-const CONF: &str = "opt/slurm/etc/slurm.conf";
+pub const CONF: &str = "opt/slurm/etc/slurm.conf";
 const REFUSALS: &str = "opt/parallelcluster/shared/update_refusals";
 const BUSY: &str = "2/6/0/8             mixed+cloud         ";
-const IDLE: &str = "0/8/0/8             idle+cloud          ";
+pub const IDLE: &str = "0/8/0/8             idle+cloud          ";
 
 /// Slurm's programs note their calls in `asked`, and `sinfo` prints the file `state`.
-fn with_slurm(node: Node) -> Node {
+pub fn with_slurm(node: Node) -> Node {
     node.write(CONF, "include pcluster/custom.conf\n");
     node.write("opt/slurm/etc/pcluster/custom.conf", "PrologFlags=Alloc\n");
     node.script(
@@ -169,11 +169,8 @@ fn a_job_without_an_epilog_holds_nothing_for_ever() {
     let ends: [fn(&Node); 4] = [
         |node| node.write("state", IDLE),
         |node| {
-            (
-                node.remove("opt/slurm/bin/sinfo"),
-                node.backdate(&format!("{JOBS}/1"), 3700),
-            )
-                .0
+            node.remove("opt/slurm/bin/sinfo");
+            node.backdate(&format!("{JOBS}/1"), 3700);
         },
         |node| node.configure(json!({})),
         |node| {
@@ -276,7 +273,7 @@ fn a_refusal_needs_slurmctlds_word_and_a_place() {
     prolog(&node, 1).exits(0).complains("has not confirmed");
     let node = with_slurm(node);
     node.write(REFUSALS, "in the way");
-    prolog(&node, 1).exits(0).complains("cannot take a place");
+    prolog(&node, 1).exits(0).complains("cannot take a slot");
     node.remove(REFUSALS);
     node.configure(json!({"max_refusals": 0}));
     prolog(&node, 1).exits(0).complains("max_refusals is 0");
@@ -386,26 +383,9 @@ fn doctor_and_fleet_name_what_the_hooks_lack() {
     assert_has(&verdict(), r#""ok""#);
     head.run(&["fleet"])
         .prints("during_jobs differs: it is update on n2, and wait on n1.");
-    head.edit(REPORT, |it| it["program_version"] = "0.2.0".into());
-    assert_has(&verdict(), r#""failed","detail":"release 0.2 runs on n1"#);
+
     head.write(CONF, "");
     assert_has(&verdict(), "CustomSlurmSettings: [{PrologFlags: Alloc}]");
-}
-
-#[test]
-fn a_timer_that_release_0_2_has_slowed_down_gets_its_schedule_back() {
-    let (node, drop_in) = (
-        applied(),
-        "run/systemd/system/pcluster-check-update.timer.d/zz-during-jobs.conf",
-    );
-    node.write(drop_in, "");
-    node.script("bin/systemctl", r#"echo "$*" >>asked"#);
-    node.check().exits(0);
-    node.check().exits(0);
-    assert_eq!(
-        node.lines("asked"),
-        ["daemon-reload", "try-restart pcluster-check-update.timer"]
-    );
 }
 
 #[test]

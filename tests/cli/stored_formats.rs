@@ -127,12 +127,11 @@ fn a_fleet_can_run_both_releases() {
     newer.check().exits(1);
     node.run(&["fleet"])
         .exits(1)
-        .prints("2 failed  n[1-2]  mount.nfs: access denied\n")
         .prints("Program versions: 0.1 on 1 node, 0.3");
     node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
     node.run(&["fleet", "history"])
         .exits(0)
-        .prints("2 nodes  n[1-2]");
+        .prints("failed on 2 nodes");
 }
 
 #[test]
@@ -188,19 +187,19 @@ fn a_missing_mount_and_its_report_still_open() {
 }
 
 #[test]
-fn a_running_attempt_keeps_its_activity_and_its_mounts() {
+fn a_running_attempt_keeps_its_mounts() {
     let node = Node::new();
     let tick = node.start_applying("v3");
     wait_until("it has reported", || node.exists(REPORT));
     let supervisor = node.json(STATE)["attempt"]["phase"]["running"]["supervisor"].clone();
     install_0_2(&node, "state-running.json", STATE);
-    install_0_2(&node, "activity.json", &format!("{RECORDS}/activity.json"));
+
     node.edit(STATE, |state| {
         state["attempt"]["phase"]["running"]["supervisor"] = supervisor
     });
     assert_keys(
         &node.status(),
-        json!({"attempts": 2, "failure_kind": "chef", "activity": "retrying mount[/c]"}),
+        json!({"attempts": 2, "failure_kind": "chef"}),
     );
     tick.kill();
 

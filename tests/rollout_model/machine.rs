@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::base::node_name::NodeName;
-use pcluster_check_update::base::process::ProcessIdentity;
-use pcluster_check_update::base::version::{Checkpoint, Version};
-use pcluster_check_update::report::rules::{DuringJobs, State, Status};
-use pcluster_check_update::rollout::rules::gate::Found;
-use pcluster_check_update::tick::rules::decision::{Decision, Facts, decide};
-use pcluster_check_update::tick::rules::record::{Attempt, Failure, Record, Run};
+use pcluster_check_update::cluster::gate::GateRead;
+use pcluster_check_update::cluster::status::{State, Status};
+use pcluster_check_update::common::failure::Failure;
+use pcluster_check_update::common::hold::Hold;
+use pcluster_check_update::common::node_name::NodeName;
+use pcluster_check_update::common::version::Version;
+use pcluster_check_update::node::view;
+use pcluster_check_update::sys::process::ProcessIdentity;
+use pcluster_check_update::update::attempt;
+use pcluster_check_update::update::checkpoint::Checkpoint;
+use pcluster_check_update::update::decision::{Decision, Goal, Rest, decide};
+use pcluster_check_update::update::facts::Facts;
+use pcluster_check_update::update::record::{Phase, Record, Run};
 
 use crate::at;
 
@@ -19,8 +25,7 @@ pub const TIME_LIMIT: u64 = 600;
 pub enum Nature {
     Healthy,
     Slow,
-    /// Its reports lack the keys that came after release 0.2.
-    OldRelease,
+
     /// It booted with the version.
     Adopted,
     /// Only its report is left, from long ago.
@@ -49,8 +54,8 @@ pub struct Machine {
     pub has_succeeded: bool,
     pub report: (Status, u64),
     facts: Facts,
-    /// It has reported its start, and reads the gate once more. These are its facts from before.
-    announced: Option<Facts>,
+    /// It has reported its start, and reads the gate once more.
+    has_announced: bool,
 }
 
 fn settled(version: &str) -> Facts {
@@ -58,7 +63,7 @@ fn settled(version: &str) -> Facts {
     Facts {
         checkpoint: Checkpoint::Holds(version.clone()),
         record: Record::succeeded(version),
-        during_jobs: DuringJobs::Wait,
+        trigger: Some(crate::trigger("v1", 0)),
         ..Facts::default()
     }
 }
@@ -71,10 +76,10 @@ impl Machine {
             "v1"
         });
         facts.record.is_adopted = nature == Nature::Adopted;
-        let report = Status::of(
+        let report = view::status(
             name.clone(),
-            Some(&crate::trigger("v1", 0)),
             &settled("v1"),
+            &Decision::Rest(Rest::Postponed),
             false,
             at(0),
         );
@@ -89,12 +94,18 @@ impl Machine {
             has_succeeded: false,
             report: (report, 0),
             facts,
-            announced: None,
+            has_announced: false,
         }
     }
 
     /// `found` is `None` while the node cannot reach shared storage.
-    pub fn tick(&mut self, found: Option<&Found>, now: u64, version_fails: bool, random: &mut Rng) {
+    pub fn tick(
+        &mut self,
+        found: Option<&GateRead>,
+        now: u64,
+        version_fails: bool,
+        random: &mut Rng,
+    ) {
         if self.busy_until.is_some_and(|end| end <= now) {
             self.finish(now, version_fails);
             self.next_tick = now;
@@ -103,41 +114,40 @@ impl Machine {
             return;
         }
         self.next_tick = now + random.u64(50..70);
-        let announced = self
-            .announced
-            .take()
-            .map(|before| std::mem::replace(&mut self.facts, before));
+        let has_announced = std::mem::take(&mut self.has_announced);
         let Some(found) = found else { return };
         if self.nature == Nature::Restless {
-            self.facts.jobs_running = random.bool();
+            self.facts.is_held_by_job = random.bool();
         }
-        self.facts.gating = found.gating(&self.name);
-        match (
-            decide(found.published(), &self.facts, false, at(now)),
-            announced,
-        ) {
-            (Decision::Run(..), Some(during)) => {
-                self.facts = during;
-                self.started_at.get_or_insert(now);
-                self.busy_until = Some(now + if self.nature == Nature::Slow { 300 } else { 30 });
-                return;
-            }
-            (Decision::Run(version, _), None) => {
-                let supervisor = ProcessIdentity::default();
-                let run = Run {
-                    started_at: at(now),
-                    deadline: at(now).plus(Duration::from_secs(TIME_LIMIT)),
-                    supervisor,
-                    chef_log: None,
-                    is_at_gate: true,
-                };
-                let attempt = Attempt::begin(version.clone(), self.facts.attempt_at(version), run);
-                self.announced = Some(self.facts.clone());
-                (self.facts.record.attempt, self.next_tick) = (Some(attempt), now);
-            }
-            _ => {}
+        self.facts.trigger.clone_from(&found.trigger);
+        let decision = decide(&self.facts, &Goal::Due, at(now));
+        let Decision::Start(work) = &decision else {
+            return self.report(&self.facts.clone(), &decision, now);
+        };
+        if self.facts.open_attempt().is_none() && found.holds(&self.name) {
+            return self.report(
+                &self.facts.clone(),
+                &Decision::Rest(Rest::Held(Hold::Rollout)),
+                now,
+            );
         }
-        self.tell(found, now);
+        let run = Run::new(
+            ProcessIdentity::default(),
+            at(now),
+            Duration::from_secs(TIME_LIMIT),
+        );
+        let started = Facts {
+            record: attempt::started(&self.facts, work, None, run),
+            ..self.facts.clone()
+        };
+        if has_announced {
+            self.facts = started;
+            self.started_at.get_or_insert(now);
+            self.busy_until = Some(now + if self.nature == Nature::Slow { 300 } else { 30 });
+        } else {
+            (self.has_announced, self.next_tick) = (true, now);
+            self.report(&started, &decision, now);
+        }
     }
 
     fn finish(&mut self, now: u64, version_fails: bool) {
@@ -152,31 +162,36 @@ impl Machine {
                     kind: None,
                     ..Failure::of_mend("it failed", at(now))
                 };
-                self.facts.record.attempt.as_mut().unwrap().fail(failure);
+                self.facts
+                    .record
+                    .attempt
+                    .as_mut()
+                    .unwrap()
+                    .fail(failure, Phase::Failed);
                 self.facts.checkpoint = Checkpoint::Empty;
             }
             nature => {
                 (self.facts, self.has_succeeded) = (settled("v2"), true);
                 if nature == Nature::Mending {
                     (
-                        self.facts.debt.serious,
-                        self.facts.debt.is_mendable,
-                        self.facts.jobs_running,
+                        self.facts.owed_mounts.serious,
+                        self.facts.owed_mounts.is_mendable,
+                        self.facts.is_held_by_job,
                     ) = (Some("/a is missing".into()), true, true);
                 }
             }
         }
     }
 
-    fn tell(&mut self, found: &Found, now: u64) {
-        let mut report = Status::of(
+    fn report(&mut self, facts: &Facts, decision: &Decision, now: u64) {
+        let mut report = view::status(
             self.name.clone(),
-            found.trigger.as_ref(),
-            &self.facts,
-            self.announced.is_some(),
+            facts,
+            decision,
+            self.has_announced,
             at(now),
         );
-        report.mends_mounts = self.nature != Nature::OldRelease;
+        report.mends_mounts = true;
         (report.boot_id, report.booted_at) =
             (Some(self.booted_at.to_string()), Some(at(self.booted_at)));
         self.is_alive = self.nature != Nature::DiesHeld;

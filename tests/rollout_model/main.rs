@@ -5,11 +5,11 @@ mod world;
 
 use std::time::Duration;
 
-use pcluster_check_update::base::time::Timestamp;
-use pcluster_check_update::base::version::Trigger;
-use pcluster_check_update::rollout::rules::gate::{Batch, Found, Gate, Limits};
-use pcluster_check_update::rollout::rules::pass::End;
-use pcluster_check_update::rollout::rules::step::{Memory, Step, step};
+use pcluster_check_update::cluster::gate::{Batch, Gate, GateRead, Limits};
+use pcluster_check_update::common::trigger::Trigger;
+use pcluster_check_update::head::rollout::pass::End;
+use pcluster_check_update::head::rollout::step::{DriverState, Step, step};
+use pcluster_check_update::sys::time::Timestamp;
 
 use self::machine::{Machine, Nature};
 use self::world::World;
@@ -39,7 +39,7 @@ fn gate() -> Gate {
 
 fn governs(gate: &Gate, written_at: u64, trigger: Trigger) -> bool {
     let file = Ok(Some((gate.clone(), at(written_at))));
-    Found {
+    GateRead {
         file,
         trigger: Some(trigger),
     }
@@ -139,7 +139,7 @@ fn the_gate_stays_small_for_100_000_nodes_whose_names_do_not_fold() {
     let Step::Continue(next) = step(
         &gate,
         &world.look().unwrap(),
-        &mut Memory::default(),
+        &mut DriverState::default(),
         Duration::ZERO,
     ) else {
         panic!()

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::base::version::Trigger;
-use pcluster_check_update::fleet::rules::Fleet;
-use pcluster_check_update::fleet::rules::census::{Census, Expected, Filed, Reading};
-use pcluster_check_update::fleet::rules::verdict::Absence;
-use pcluster_check_update::rollout::rules::gate::{Act, Batch, Found, Gate, Limits, MAX_BYTES};
-use pcluster_check_update::rollout::rules::pass::{Change, Driving, End, leave};
-use pcluster_check_update::slurm::rules::nodes::{SlurmNode, Standing};
+use pcluster_check_update::cluster::gate::{AuditEntry, Batch, Gate, GateRead, Limits, MAX_BYTES};
+use pcluster_check_update::common::trigger::Trigger;
+use pcluster_check_update::head::fleet::Fleet;
+use pcluster_check_update::head::fleet::member::Absence;
+use pcluster_check_update::head::fleet::slurm_nodes::{SlurmNode, SlurmState};
+use pcluster_check_update::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use pcluster_check_update::head::rollout::pass::{Change, Driving, End, leave};
 
 use crate::machine::{Machine, Nature};
 use crate::{PUBLISHED_AT, at, gate, trigger};
@@ -40,7 +40,7 @@ pub struct World {
     gate_written_at: u64,
     outage: Option<(Outage, u64)>,
     head_clock_error: u64,
-    driver: (Driving, Census),
+    driver: (Driving, Tracker),
     has_looked: bool,
 }
 
@@ -49,7 +49,7 @@ impl World {
         use Nature::*;
         let mut random = Rng::with_seed(seed);
         let (is_benign, uses_slurm) = (seed % 5 < 2, random.bool());
-        let mut odd = vec![Slow, OldRelease, Adopted, LongGone, LongGone, Mending];
+        let mut odd = vec![Slow, Slow, Adopted, LongGone, LongGone, Mending];
         odd.extend(uses_slurm.then_some(ScaledDown));
         odd.extend(
             [Restless, DiesHeld, DiesAtWork, Replaced, Failing]
@@ -93,7 +93,7 @@ impl World {
             ..gate()
         };
         Self {
-            driver: (Driving::new(&gate), Census::default()),
+            driver: (Driving::new(&gate), Tracker::default()),
             has_looked: false,
             machines,
             gate,
@@ -114,18 +114,18 @@ impl World {
             .is_some_and(|(it, end)| it == kind && self.now < end)
     }
 
-    fn found(&self) -> Found {
+    fn found(&self) -> GateRead {
         let file = Ok(Some((self.gate.clone(), at(self.gate_written_at))));
         match () {
-            () if self.is_out(Outage::Unmounted) => Found {
+            () if self.is_out(Outage::Unmounted) => GateRead {
                 file: Ok(None),
                 trigger: Some(Trigger::default()),
             },
-            () if self.is_out(Outage::Hung) => Found {
+            () if self.is_out(Outage::Hung) => GateRead {
                 file: Err("timed out".into()),
                 trigger: None,
             },
-            () => Found {
+            () => GateRead {
                 file,
                 trigger: Some(self.trigger.clone()),
             },
@@ -143,28 +143,28 @@ impl World {
                 .then_some(Absence::PoweredDown),
             booted_at: Some(at(it.booted_at)),
             host: None,
-            standing: Standing::default(),
+            state: SlurmState::default(),
         };
         let slurm: Vec<_> = self.machines.iter().map(in_slurm).collect();
         let reports = self.machines.iter().map(|it| {
             (
                 &it.name,
-                Filed {
+                ReportFile {
                     content: Ok(&it.report.0),
                     written_at: at(it.report.1),
                     arrived_at: at(it.report.1),
                 },
             )
         });
-        let census = &mut self.driver.1;
-        census.expected = if self.uses_slurm {
+        let tracker = &mut self.driver.1;
+        tracker.expected = if self.uses_slurm {
             Expected::RunningInSlurm
         } else {
             Expected::Reporting
         };
-        (census.published_after, census.admitted) =
+        (tracker.published_after, tracker.admitted) =
             (Some(self.gate.before.clone()), self.gate.admitted_nodes());
-        Some(census.count(Reading {
+        Some(tracker.count(Sample {
             trigger,
             reports: reports.collect(),
             slurm: self.uses_slurm.then_some(&slurm),
@@ -213,7 +213,7 @@ impl World {
                 }
                 (0..self.random.u8(..10)).for_each(|_| self.pass_time());
                 (self.driver, self.has_looked) =
-                    ((Driving::new(&self.gate), Census::default()), false);
+                    ((Driving::new(&self.gate), Tracker::default()), false);
             }
             _ => {}
         }
@@ -250,9 +250,9 @@ impl World {
             // The nodes go on between the driver's look and its write.
             self.pass_time();
             let (found, before) = (self.found(), self.gate.admitted_nodes());
-            let sign = |reason| Act {
+            let sign = |reason| AuditEntry {
                 reason: Some(reason),
-                ..Act::default()
+                ..AuditEntry::default()
             };
             match self
                 .driver

@@ -190,6 +190,19 @@ fn a_kill_at_any_write_of_a_retry_or_a_mend_ends_with_the_right_mounts() {
         steps.retain(|it| {
             !it.contains(" write ") && !it.contains("report.json") && !it.contains("n1.json")
         });
+        if change_set == MANAGED {
+            // The mend's start, each of its writes to /etc/fstab, and its end.
+            for step in [
+                "3 rename state.json",
+                "1 rename fstab",
+                "4 rename state.json",
+            ] {
+                assert!(
+                    steps.iter().any(|it| it == step),
+                    "{step} is not in {steps:?}"
+                );
+            }
+        }
         for (index, step) in steps.iter().enumerate() {
             let (version, storage) = [("v1", &v1), ("v2", &v2)][index / 2 % 2];
             let node = prepared();

@@ -1,0 +1,120 @@
+//! Follows what one attempt appends to Chef's log, which may be missing or huge.
+//!
+//! Lines that a rotation takes away are not searched for. Without them the attempt has no proof,
+//! and runs again.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use crate::chef::log_reader::{LastRun, LogReader};
+use crate::common::context::Context;
+use crate::common::paths;
+use crate::sys::file::{self, LogMark};
+use crate::sys::text::without_bom;
+
+const ENDING_BYTES: u64 = 128;
+/// Of more new text than twice this, only this much of the start and as much of the end is read.
+const WINDOW_BYTES: u64 = 64 << 20;
+const LINE_BYTES: u64 = 8 << 10;
+/// A run of `finalize` logs a small part of this.
+const TAIL_BYTES: u64 = 1 << 20;
+
+/// The last run that begins near the end of the log.
+pub fn last_run(cx: &Context) -> Option<LastRun> {
+    let (file, metadata) = file::open(&cx.path(paths::CHEF_LOG)).ok()?;
+    let start = metadata.len().saturating_sub(TAIL_BYTES);
+    let mut tail = vec![0; (metadata.len() - start) as usize];
+    file.read_exact_at(&mut tail, start).ok()?;
+    LastRun::of(&String::from_utf8_lossy(without_bom(&tail)))
+}
+
+pub struct ChefLog {
+    path: PathBuf,
+    /// How far the log has been read.
+    pub mark: LogMark,
+    /// Kept open, because Chef goes on writing to it after a rename.
+    file: Option<File>,
+    unfinished_line: Vec<u8>,
+    reader: LogReader,
+}
+
+impl ChefLog {
+    /// Follows the log from its present end.
+    pub fn at_end(cx: &Context) -> Self {
+        let mut log = Self::resume(cx, LogMark::default());
+        if let Some(file) = &log.file {
+            log.mark = file
+                .metadata()
+                .and_then(|metadata| mark_at(file, metadata.len()))
+                .unwrap_or_default();
+        }
+        log
+    }
+
+    /// Follows the log from the mark in an attempt's record.
+    pub fn resume(cx: &Context, mark: LogMark) -> Self {
+        let path = cx.path(paths::CHEF_LOG);
+        let file = file::open(&path).ok().map(|(file, _)| file);
+        Self {
+            path,
+            mark,
+            file,
+            unfinished_line: Vec::new(),
+            reader: LogReader::default(),
+        }
+    }
+
+    /// All that has been logged since the start. A log that cannot be read says nothing.
+    pub fn read(&mut self) -> LogReader {
+        let held = self.file.take();
+        let current = file::open(&self.path).ok().map(|(file, _)| file);
+        for file in held.into_iter().chain(current) {
+            let _ = self.catch_up(&file);
+            self.file = Some(file);
+        }
+        let mut reader = self.reader.clone();
+        reader.read_line(&String::from_utf8_lossy(&self.unfinished_line));
+        reader
+    }
+
+    fn catch_up(&mut self, file: &File) -> io::Result<()> {
+        let has_only_grown = mark_at(file, self.mark.length).is_ok_and(|mark| mark == self.mark);
+        let mut start = if has_only_grown { self.mark.length } else { 0 };
+        let end = file.metadata()?.len();
+        self.mark = mark_at(file, end)?;
+        if end.saturating_sub(start) > 2 * WINDOW_BYTES {
+            self.read_window(file, start, WINDOW_BYTES)?;
+            start = end - WINDOW_BYTES;
+        }
+        self.read_window(file, start, end.saturating_sub(start))
+    }
+
+    fn read_window(&mut self, mut file: &File, start: u64, length: u64) -> io::Result<()> {
+        file.seek(SeekFrom::Start(start))?;
+        let mut window = BufReader::with_capacity(64 << 10, file.take(length));
+        let line = &mut self.unfinished_line;
+        while (&mut window).take(LINE_BYTES).read_until(b'\n', line)? > 0 {
+            let is_whole = line.last() == Some(&b'\n');
+            line.truncate(LINE_BYTES as usize);
+            if is_whole {
+                self.reader
+                    .read_line(&String::from_utf8_lossy(without_bom(line)));
+                line.clear();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn mark_at(file: &File, length: u64) -> io::Result<LogMark> {
+    let start = length.saturating_sub(ENDING_BYTES);
+    let mut ending = vec![0; (length - start) as usize];
+    file.read_exact_at(&mut ending, start)?;
+    Ok(LogMark {
+        inode: Some(file.metadata()?.ino()),
+        length,
+        ending,
+    })
+}

@@ -1,0 +1,375 @@
+//! What Chef's log says of an attempt: which run was its own, how that ended, and what it is doing.
+
+use std::collections::BTreeSet;
+
+use crate::chef::line::{Line, Section, time};
+use crate::chef::message::Message;
+use crate::sys::text::shorten;
+use crate::sys::time::Timestamp;
+
+pub const UPDATE_RECIPE: &str = "aws-parallelcluster-entrypoints::update";
+const MAX_NAME_BYTES: usize = 200;
+const MAX_MOUNTS: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ChefResult {
+    /// Chef converged, whatever failed afterwards.
+    pub completed: bool,
+    /// The cause, if Chef logged a fatal error.
+    pub fatal: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct LogReader {
+    section: Section,
+    /// All the lines, whichever run wrote them.
+    whole: ChefRun,
+    /// The lines since the latest run began, until its run list shows it to be another's.
+    latest: Option<ChefRun>,
+    earlier: Option<ChefRun>,
+    /// What was logged by a Chef that has not begun its run.
+    starting: ChefRun,
+    waits_for_lock: bool,
+}
+
+impl LogReader {
+    pub fn read_line(&mut self, text: &str) {
+        let line = self.section.read(text);
+        if let Line::Note(note) = line {
+            self.find_boundary(note);
+        }
+        self.whole.read(line);
+        self.latest
+            .as_mut()
+            .unwrap_or(&mut self.starting)
+            .read(line);
+    }
+
+    fn find_boundary(&mut self, note: &str) {
+        let another_chef_starts = note.starts_with("Started ") && note.contains(" Zero at ");
+        if is_banner(note) {
+            self.earlier = self
+                .latest
+                .replace(ChefRun::default())
+                .or(self.earlier.take());
+            self.waits_for_lock = false;
+        } else if run_list(note).is_some_and(|list| !list.contains(&format!("[{UPDATE_RECIPE}]"))) {
+            self.latest = None;
+            self.starting.is_foreign = true;
+        } else if another_chef_starts {
+            self.earlier = self
+                .latest
+                .take_if(|run| run.completed)
+                .or(self.earlier.take());
+            self.starting = ChefRun::default();
+        } else if note.contains("is running, will wait for it") {
+            self.waits_for_lock = true;
+            self.starting.is_foreign = true;
+        }
+    }
+
+    /// The last run that began in these lines, and whose run list, if logged, is the update recipe.
+    pub fn own_run(&self) -> Option<&ChefRun> {
+        self.latest.as_ref().or(self.earlier.as_ref())
+    }
+
+    /// Why Chef gave up before it began a run.
+    pub fn fatal_at_start(&self) -> Option<String> {
+        if self.starting.is_foreign {
+            None
+        } else {
+            self.starting.result().fatal
+        }
+    }
+
+    /// What Chef is doing, from its start to the end of its run.
+    pub fn activity(&self) -> Option<String> {
+        let activity = match self.own_run() {
+            None if self.waits_for_lock => "waiting for another Chef run to end",
+            Some(run) if !run.completed && !run.failed => run
+                .activity
+                .as_deref()
+                .unwrap_or("loading Chef's cookbooks"),
+            _ => return None,
+        };
+        Some(activity.to_owned())
+    }
+
+    /// The result of all the lines together, for an attempt that needs no proof.
+    pub fn result(&self) -> ChefResult {
+        self.whole.result()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct ChefRun {
+    completed: bool,
+    failed: bool,
+    is_foreign: bool,
+    first_fatal: Option<Message>,
+    /// A forked run logs its cause as an error, and its parent only that the child failed.
+    last_error: Option<Message>,
+    open: Open,
+    explanation: Option<String>,
+    /// That the run's own process has failed. This is the cause only if nothing says more.
+    child_failure: Option<String>,
+    /// `running mount[/data]`, or `retrying mount[/data]`.
+    activity: Option<String>,
+    /// The directories at which Chef has mounted. It also logs `Processing` for a mount that it skips.
+    pub mounted: BTreeSet<String>,
+}
+
+/// What the next lines of text belong to.
+#[derive(Clone, Copy, Default)]
+enum Open {
+    #[default]
+    Nothing,
+    Fatal,
+    Error,
+    Explanation,
+}
+
+impl ChefRun {
+    fn read(&mut self, line: Line) {
+        match (line, self.open) {
+            (Line::Fatal(text), _) => {
+                self.failed = true;
+                self.open = Open::Nothing;
+                if let Some((_, how)) = text.split_once("ChildConvergeError: ") {
+                    self.child_failure = Some(shorten(how, MAX_NAME_BYTES));
+                }
+                if self.first_fatal.is_none() {
+                    (self.first_fatal, self.open) = (Message::begin(text), Open::Fatal);
+                }
+            }
+            (Line::Error(text), _) => {
+                self.open = Open::Nothing;
+                let keeps_resource = self
+                    .last_error
+                    .as_ref()
+                    .is_some_and(Message::names_a_resource);
+                if let Some(message) = Message::begin(text)
+                    .filter(|message| message.names_a_resource() || !keeps_resource)
+                {
+                    (self.last_error, self.open) = (Some(message), Open::Error);
+                }
+            }
+            (Line::Note(note), _) => self.read_note(note),
+            (Line::Text("Missing Cookbooks:" | "Server Response:"), _) => {
+                self.open = Open::Explanation
+            }
+            (Line::Text(text), Open::Explanation) if text.contains(char::is_alphanumeric) => {
+                let explanation = self.explanation.get_or_insert_default();
+                *explanation = shorten(format!("{explanation} {text}").trim(), MAX_NAME_BYTES);
+                if !text.ends_with(':') {
+                    self.open = Open::Nothing;
+                }
+            }
+            (_, Open::Fatal) => {
+                if let Some(message) = &mut self.first_fatal {
+                    message.continue_with(line);
+                }
+            }
+            (_, Open::Error) => {
+                if let Some(message) = &mut self.last_error {
+                    message.continue_with(line);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn read_note(&mut self, note: &str) {
+        self.open = Open::Nothing;
+        let resource = |verb: &str, after: &str| {
+            let rest = note.strip_prefix(verb)?;
+            Some(shorten(&rest[..=rest.rfind(after)?], MAX_NAME_BYTES))
+        };
+        if let Some(resource) = resource("Processing ", "] action ") {
+            self.activity = Some(format!("running {resource}"));
+        } else if let Some(directory) = note
+            .strip_prefix("mount[")
+            .and_then(|rest| rest.strip_suffix("] mounted"))
+        {
+            if self.mounted.len() < MAX_MOUNTS {
+                self.mounted.insert(directory.to_owned());
+            }
+        } else if let Some(resource) = resource("Retrying execution of ", "], ") {
+            self.activity = Some(format!("retrying {resource}"));
+        } else if is_run_complete(note) {
+            // A second run after a fatal one finds no difference to mount, so it proves nothing.
+            self.completed |= !self.failed;
+        }
+    }
+
+    pub fn result(&self) -> ChefResult {
+        let cause = || match self.first_fatal.as_ref().or(self.last_error.as_ref()) {
+            Some(message) if !message.is_http_status() => message.cause(),
+            message => (self.explanation.clone().or(message.map(Message::cause)))
+                .or(self.child_failure.clone())
+                .unwrap_or_else(|| "Chef logged a fatal error".to_owned()),
+        };
+        ChefResult {
+            completed: self.completed,
+            fatal: self.failed.then(cause),
+        }
+    }
+}
+
+fn is_banner(note: &str) -> bool {
+    note.starts_with("*** ") && note.ends_with(" ***") && note.contains(" Client ")
+}
+
+fn run_list(note: &str) -> Option<&str> {
+    note.strip_prefix("Run List is ")
+        .or(note.strip_prefix("Overridden Run List: "))
+}
+
+/// The product's name comes first: `Cinc Client`, `Chef Infra Client`.
+fn is_run_complete(message: &str) -> bool {
+    let is_name = |text: &str| text.chars().all(|c| c.is_alphabetic() || c == ' ');
+    (message.split_once("Run complete")).is_some_and(|(product, _)| is_name(product))
+}
+
+/// The last run in a piece of Chef's log, whatever its recipe.
+#[derive(Clone, Debug, Default)]
+pub struct LastRun {
+    pub started_at: Timestamp,
+    pub pid: Option<i32>,
+    pub run_list: String,
+    pub is_complete: bool,
+    pub has_failed: bool,
+}
+
+impl LastRun {
+    pub fn of(text: &str) -> Option<Self> {
+        let (mut section, mut last) = (Section::default(), None);
+        for raw in text.lines() {
+            match (section.read(raw), &mut last) {
+                (Line::Note(note), _) if is_banner(note) => {
+                    last = time(raw).map(|started_at| Self {
+                        started_at,
+                        ..Self::default()
+                    });
+                }
+                (Line::Note(note), Some(run)) => {
+                    run.is_complete |= is_run_complete(note);
+                    run.pid = run
+                        .pid
+                        .or_else(|| note.split_once("-client pid: ")?.1.parse().ok());
+                    if let Some(list) = run_list(note) {
+                        list.clone_into(&mut run.run_list);
+                    }
+                }
+                (Line::Fatal(_), Some(run)) => run.has_failed = true,
+                _ => {}
+            }
+        }
+        last
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result(log: &str) -> (bool, Option<String>) {
+        let mut reader = LogReader::default();
+        let log = log.replace("@ ", "[2026-01-28T17:50:42+00:00] ");
+        log.lines().for_each(|line| reader.read_line(line));
+        let result = reader.result();
+        (result.completed, result.fatal)
+    }
+
+    fn failed(cause: &str) -> (bool, Option<String>) {
+        (false, Some(cause.to_owned()))
+    }
+
+    #[test]
+    fn a_failed_command_gives_its_stderr_or_else_its_last_stdout() {
+        let log = |out: &str, err: &str| {
+            format!(
+                "@ FATAL: Failed\n---- Begin output of m ----\nSTDOUT: {out}\nSTDERR: {err}\n\
+                 ---- End output of m ----\nRan m returned 32\n"
+            )
+        };
+        assert_eq!(result(&log("x", "denied\nagain")), failed("denied; again"));
+        assert_eq!(result(&log("one\ntwo", "")), failed("one; two"));
+        assert_eq!(result(&log("", "")), failed("Failed"));
+    }
+
+    #[test]
+    fn lines_about_the_stack_trace_never_hide_the_cause() {
+        let log = "@ FATAL: Stacktrace dumped to /x\n@ FATAL: -----\n@ FATAL: Errno::ENOENT: gone\n\
+                   @ FATAL: Chef::Exceptions::ChildConvergeError: exit code 1\n";
+        assert_eq!(result(log), failed("Errno::ENOENT: gone"));
+        let cut_short = "@ FATAL: Stacktrace dumped to /x\n";
+        assert_eq!(result(cut_short), failed("Chef logged a fatal error"));
+    }
+
+    #[test]
+    fn quoted_words_are_no_verdict() {
+        let log = "@ INFO: execute[grep FATAL: x] ran\n@ INFO: log[Run complete] written\n\
+                   @ ERROR: ignored\n---- Begin output of psql ----\nSTDERR: x\nFATAL: no role\n\
+                   ---- End output of psql ----\n";
+        assert_eq!(result(log), (false, None));
+    }
+
+    #[test]
+    fn completion_counts_only_before_a_fatal_error() {
+        let (done, fatal) = (
+            "@ INFO: Cinc Client Run complete in 3 seconds\r\n",
+            "FATAL: x\n",
+        );
+        assert_eq!(result(done), (true, None));
+        assert_eq!(result(&format!("{done}{fatal}")), (true, Some("x".into())));
+        assert_eq!(result(&format!("{fatal}{done}")), failed("x"));
+    }
+
+    fn own_run(log: &str) -> Option<(bool, Option<String>)> {
+        let mut reader = LogReader::default();
+        let log = log
+            .replace("START", "@ INFO: *** Cinc Client 18.4.12 ***")
+            .replace("DONE", "@ INFO: Cinc Client Run complete in 1 seconds");
+        let log = log.replace("@ ", "[2026-01-28T17:50:42+00:00] ");
+        log.lines().for_each(|line| reader.read_line(line));
+        reader
+            .own_run()
+            .map(|run| (run.result().completed, run.result().fatal))
+    }
+
+    #[test]
+    fn only_the_last_update_run_that_began_here_counts() {
+        let other = "START\n@ INFO: Run List is [recipe[site::backup]]";
+        assert_eq!(own_run("DONE"), None);
+        assert_eq!(own_run(&format!("{other}\nDONE")), None);
+        assert_eq!(own_run("@ FATAL: theirs\nSTART\nDONE"), Some((true, None)));
+        assert_eq!(own_run("START\nDONE\nSTART"), Some((false, None)));
+        assert_eq!(
+            own_run(&format!("START\nDONE\n{other}\n@ FATAL: x")),
+            Some((true, None))
+        );
+        assert_eq!(
+            own_run(&format!("START\n{other}\nDONE")),
+            Some((false, None))
+        );
+        assert_eq!(
+            own_run("START\nDONE\n@ INFO: Started Cinc Zero at x\n@ FATAL: theirs"),
+            Some((true, None))
+        );
+        assert_eq!(
+            own_run("START\n  * x[y] action run@ FATAL: late"),
+            Some(failed("late"))
+        );
+    }
+
+    #[test]
+    fn long_output_gives_its_errors() {
+        let noise = "Warning: cannot find a proxy\n".repeat(30);
+        let log = format!(
+            "@ FATAL: E: bash[x] (c::r line 1) had an error: E: Expected process to exit with [0], but received '1'\n\
+             ---- Begin output of x ----\nSTDOUT: \nSTDERR: {noise}disk quota: write failed\n{noise}"
+        );
+        assert_eq!(result(&log), failed("bash[x]: disk quota: write failed"));
+    }
+}

@@ -1,0 +1,282 @@
+//! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
+
+use std::collections::HashMap;
+use std::fs::{self, FileType, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread;
+
+use chrono::{DateTime, Utc};
+use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::common::context::Context;
+use crate::common::failure::MAX_REASON_BYTES;
+use crate::common::json::parse_object;
+use crate::common::node_name::NodeName;
+use crate::sys;
+use crate::sys::atomic::Writer;
+use crate::sys::file::{self, Content};
+use crate::sys::text::shorten;
+use crate::sys::time::Timestamp;
+use crate::sys::worker::{self, Sender, Worker};
+
+/// On NFS every file costs a round trip, so the readers mostly wait.
+const READERS: usize = 16;
+
+pub fn path(directory: &Path, node: &NodeName) -> PathBuf {
+    directory.join(format!("{node}.json"))
+}
+
+/// Not its parents: the shared directory may be a mount that is missing.
+pub fn create_in_worker(directory: &Path) -> io::Result<()> {
+    match fs::create_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created,
+    }
+}
+
+pub fn write_in_worker(
+    directory: &Path,
+    node: &NodeName,
+    content: &impl Serialize,
+    writer: Writer,
+) -> io::Result<()> {
+    create_in_worker(directory)?;
+    let mut text = serde_json::to_vec(content)?;
+    text.push(b'\n');
+    writer.replace(&path(directory, node), &text)
+}
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub modified_at: DateTime<Utc>,
+    changed_at: (i64, i64),
+    inode: u64,
+    size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stored<T> {
+    /// `None` if the file could not be read, so that it is tried again.
+    pub stamp: Option<Stamp>,
+    pub content: Result<T, String>,
+}
+
+pub type NodeFiles<T> = HashMap<NodeName, Stored<T>>;
+
+#[derive(Serialize, Deserialize)]
+enum ReadEvent<T> {
+    Working,
+    Unchanged(NodeName),
+    Read(NodeName, Stored<T>),
+    Done,
+}
+
+pub trait NodeFile: Serialize + DeserializeOwned + Send + Sync {
+    const MAX_BYTES: u64;
+
+    fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String>;
+}
+
+/// Leaves out the error's line and column, so that `fleet` shows all corrupt files in one row.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    parse_object(bytes).map_err(|error| {
+        if error.is_data() {
+            error.to_string()
+        } else {
+            "not valid JSON".to_owned()
+        }
+    })
+}
+
+/// Cuts a node's text to size, so that 10,000 bad files cannot fill the head node's memory.
+pub fn cut(text: &mut String) {
+    if text.len() > MAX_REASON_BYTES {
+        *text = shorten(text, MAX_REASON_BYTES);
+    }
+}
+
+/// Reads the files of the `wanted` nodes, except those unchanged since `known`.
+/// The timeout is for each step, not for the whole listing.
+pub fn read<T: NodeFile>(
+    cx: &Context,
+    directory: &Path,
+    wanted: impl Fn(&NodeName) -> bool,
+    mut known: NodeFiles<T>,
+) -> io::Result<NodeFiles<T>> {
+    let job = |sender: &mut Sender| match list(directory, wanted, || {
+        sender.send(Ok(ReadEvent::<T>::Working))
+    }) {
+        Ok(files) => {
+            read_all(
+                directory,
+                &trusted_writers(cx, directory),
+                files,
+                &known,
+                sender,
+            );
+            sender.send(Ok(ReadEvent::<T>::Done));
+        }
+        Err(error) => sender.send::<()>(Err(error)),
+    };
+    let mut worker = Worker::start(cx.limit(directory), job)?;
+    let mut files = NodeFiles::with_capacity(known.len());
+    loop {
+        match worker.receive()? {
+            ReadEvent::Working => {}
+            ReadEvent::Unchanged(node) => files.extend(known.remove_entry(&node)),
+            ReadEvent::Read(node, stored) => files.extend([(node, stored)]),
+            ReadEvent::Done => break,
+        }
+    }
+    worker.finish();
+    Ok(files)
+}
+
+/// Whose files to believe in a directory that anyone can write to. Empty for any other directory.
+fn trusted_writers(cx: &Context, directory: &Path) -> Vec<u32> {
+    /// Who root is on an export with `root_squash`.
+    const NOBODY: u32 = 65534;
+    match directory.metadata() {
+        Ok(folder) if folder.mode() & 0o002 != 0 => {
+            let publisher = cx
+                .settings
+                .trigger_file
+                .metadata()
+                .map_or(0, |trigger| trigger.uid());
+            vec![0, NOBODY, folder.uid(), publisher]
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub fn list(
+    directory: &Path,
+    wanted: impl Fn(&NodeName) -> bool,
+    mut show_progress: impl FnMut(),
+) -> io::Result<Vec<(NodeName, FileType)>> {
+    let mut files = Vec::new();
+    for (count, entry) in file::if_present(fs::read_dir(directory))?
+        .into_iter()
+        .flatten()
+        .enumerate()
+    {
+        let entry = entry?;
+        let name = entry.file_name();
+        let node = name
+            .to_str()
+            .and_then(|name| name.strip_suffix(".json")?.parse().ok());
+        if let Some(node) = node.filter(&wanted) {
+            files.extend(file::if_present(entry.file_type())?.map(|kind| (node, kind)));
+        }
+        if count % 100 == 0 {
+            show_progress();
+        }
+    }
+    Ok(files)
+}
+
+fn read_all<T: NodeFile>(
+    directory: &Path,
+    trusted: &[u32],
+    files: Vec<(NodeName, FileType)>,
+    known: &NodeFiles<T>,
+    sender: &mut Sender,
+) {
+    let readers = READERS.min(files.len());
+    let (queue, sender) = (Mutex::new(files.into_iter()), Mutex::new(sender));
+    let next = || queue.lock().ok()?.next();
+    let reader = || {
+        while let Some((node, kind)) = next() {
+            let progress = read_one(directory, trusted, node, kind, known);
+            if let Ok(mut sender) = sender.lock() {
+                sender.send(Ok(progress));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        // This thread reads too, so a limit on processes only makes the reading slower.
+        for _ in 1..readers {
+            if thread::Builder::new().spawn_scoped(scope, reader).is_err() {
+                break;
+            }
+        }
+        reader();
+    });
+}
+
+fn read_one<T: NodeFile>(
+    directory: &Path,
+    trusted: &[u32],
+    node: NodeName,
+    kind: FileType,
+    known: &NodeFiles<T>,
+) -> ReadEvent<T> {
+    let path = path(directory, &node);
+    if known
+        .get(&node)
+        .and_then(|stored| stored.stamp)
+        .is_some_and(|stamp| stamp.matches(&path))
+    {
+        return ReadEvent::Unchanged(node);
+    }
+    // Opening a device can have effects of its own.
+    let content = if kind.is_file() {
+        file::read_unless_link(&path, T::MAX_BYTES)
+    } else {
+        Err(file::not_regular())
+    };
+    let (stamp, content) = match content {
+        Ok(Some(Content { bytes, metadata })) => {
+            let is_forgeable = metadata.mode() & 0o002 != 0
+                || !(trusted.is_empty() || trusted.contains(&metadata.uid()));
+            let parsed = if is_forgeable {
+                Err("an ordinary user can have written it".to_owned())
+            } else {
+                T::parse(&node, &bytes)
+            };
+            (Some(Stamp::of(&metadata)), parsed)
+        }
+        Ok(None) => return ReadEvent::Working,
+        Err(error) => (None, Err(error.to_string())),
+    };
+    let content = content.map_err(|cause| shorten(&cause, 200));
+    ReadEvent::Read(node, Stored { stamp, content })
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            modified_at: file::modified_at(metadata),
+            changed_at: (metadata.ctime(), metadata.ctime_nsec()),
+            inode: metadata.ino(),
+            size: metadata.len(),
+        }
+    }
+
+    pub fn changed_at(self) -> Timestamp {
+        DateTime::from_timestamp(self.changed_at.0, 0)
+            .unwrap_or_default()
+            .into()
+    }
+
+    pub fn matches(self, path: &Path) -> bool {
+        path.symlink_metadata()
+            .is_ok_and(|metadata| Self::of(&metadata) == self)
+    }
+}
+
+/// The file server's clock, by which the ages of its files are measured. `None` if the server is another machine and this user may not write there.
+pub fn server_time(cx: &Context) -> Option<Timestamp> {
+    let directory = file::directory_of(&cx.settings.trigger_file);
+    let ask = || match tempfile::tempfile_in(directory).and_then(|file| file.metadata()) {
+        Ok(metadata) => Ok(Some(file::modified_at(&metadata).into())),
+        Err(_) => Ok((statfs(directory)?.filesystem_type() != NFS_SUPER_MAGIC).then(sys::now)),
+    };
+    worker::run(cx.limit(directory), ask).ok()?
+}

@@ -1,0 +1,65 @@
+//! Reads `update_gate.json`. Only `gatekeeper` writes it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::cluster::dna;
+use crate::cluster::gate::{Gate, GateRead, MAX_BYTES};
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::json::parse_object;
+use crate::common::{lock, paths, trigger};
+use crate::sys::time::Timestamp;
+use crate::sys::{file, worker};
+
+pub fn path(cx: &Context) -> PathBuf {
+    cx.shared("update_gate.json")
+}
+
+pub fn read(cx: &Context) -> Result<GateRead> {
+    let path = path(cx);
+    let job = || {
+        let file = read_in_worker(&path).map_err(|error| error.to_string());
+        Ok(GateRead {
+            file,
+            trigger: trigger::read_in_worker(&cx.settings.trigger_file).ok(),
+        })
+    };
+    worker::run(cx.limit(&path), job).map_err(unreadable(&path))
+}
+
+/// Fails if the gate's file could not be read or parsed.
+pub fn require_usable(cx: &Context, read: &GateRead) -> Result<()> {
+    match &read.file {
+        Ok(_) => Ok(()),
+        Err(cause) => Err(unreadable(&path(cx))(io::Error::other(cause.clone()))),
+    }
+}
+
+pub fn read_usable(cx: &Context) -> Result<GateRead> {
+    let read = read(cx)?;
+    require_usable(cx, &read)?;
+    Ok(read)
+}
+
+/// Whether a driver is running. `None` on a machine where none would run.
+pub fn has_driver(cx: &Context) -> Option<bool> {
+    let lock = cx.path(paths::DRIVER_LOCK);
+    let drives_here = lock.exists() || dna::read_or_empty(cx).is_head_node();
+    drives_here.then(|| lock::holder(&lock).is_some())
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    Error::shared("read the rollout's gate", path)
+}
+
+fn read_in_worker(path: &Path) -> io::Result<Option<(Gate, Timestamp)>> {
+    file::forget_missing_names(path);
+    let Some(content) = file::read(path, MAX_BYTES)? else {
+        return Ok(None);
+    };
+    Ok(Some((
+        parse_object(&content.bytes)?,
+        file::modified_at(&content.metadata).into(),
+    )))
+}

@@ -1,0 +1,113 @@
+//! `update_history/`: each node name's failures, which outlast its reports and its instances.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::cluster::folder::{self, NodeFile, NodeFiles};
+use crate::cluster::incident::{self, History, Incident, KEPT_FOR};
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::json::Format;
+use crate::common::node_name::NodeName;
+use crate::sys::time::Timestamp;
+use crate::sys::{self, atomic, file, worker};
+
+const SWEEP_EVERY: Duration = Duration::from_hours(24);
+
+impl NodeFile for History {
+    const MAX_BYTES: u64 = incident::MAX_BYTES;
+
+    fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String> {
+        let mut history: Self = folder::parse(bytes)?;
+        history.failures.retain(|incident| incident.node == *node);
+        for incident in &mut history.failures {
+            folder::cut(&mut incident.reason);
+            if let Some(cause) = &mut incident.cause {
+                folder::cut(cause);
+            }
+        }
+        Ok(history)
+    }
+}
+
+pub fn directory(cx: &Context) -> PathBuf {
+    cx.shared("update_history")
+}
+
+/// Adds `own` to what earlier instances of this name have left.
+pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Result<()> {
+    let directory = directory(cx);
+    let stored = match file::read_unless_link(&folder::path(&directory, node), incident::MAX_BYTES)
+    {
+        // A corrupt file is replaced. One that only cannot be read just now may hold failures, and must stay.
+        Err(error) if error.raw_os_error().is_some() => return Err(error),
+        stored => stored.ok().flatten(),
+    };
+    let mut all = stored
+        .and_then(|content| History::parse(node, &content.bytes).ok())
+        .unwrap_or_default();
+    for entry in own
+        .failures
+        .iter()
+        .filter(|incident| incident.node == *node)
+    {
+        all.add(entry.clone(), sys::now());
+    }
+    // A prolog may write beside a tick.
+    folder::write_in_worker(&directory, node, &all, atomic::CONTENDED)
+}
+
+/// Adds one failure at once, for a prolog that cannot wait for the tick to do so.
+pub fn add(cx: &Context, incident: Incident) -> Result<()> {
+    let node = incident.node.clone();
+    let own = History {
+        format: Format,
+        failures: vec![incident],
+    };
+    cx.on_shared("record the failure in", &directory(cx), || {
+        write_in_worker(cx, &node, &own)
+    })
+}
+
+/// Removes the files of names that have not failed for 30 days. One node a day does this, just
+/// after it has written its own file, whose time is therefore the file server's present.
+pub fn sweep_in_worker(cx: &Context, node: &NodeName) -> io::Result<()> {
+    let directory = directory(cx);
+    let now = modified_at(&folder::path(&directory, node))?;
+    let marker = directory.join(".swept");
+    if modified_at(&marker).is_ok_and(|swept| now.since(swept) < SWEEP_EVERY) {
+        return Ok(());
+    }
+    atomic::CONTENDED.replace(&marker, b"")?;
+    for (name, _) in folder::list(&directory, |_| true, || {})? {
+        let path = folder::path(&directory, &name);
+        if modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
+            file::if_present(fs::remove_file(path))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn read(cx: &Context) -> Result<NodeFiles<History>> {
+    let directory = directory(cx);
+    folder::read(cx, &directory, |_| true, NodeFiles::new())
+        .map_err(Error::shared("read the failures in", &directory))
+}
+
+/// How many nodes have failed lately. It opens no file, so that plain `fleet` stays quick.
+pub fn count_recent(cx: &Context, now: Timestamp) -> io::Result<usize> {
+    let directory = directory(cx);
+    worker::run(cx.limit(&directory), || {
+        let is_recent = |node: &NodeName| {
+            modified_at(&folder::path(&directory, node))
+                .is_ok_and(|time| now.since(time) < incident::RECENT)
+        };
+        Ok(folder::list(&directory, is_recent, || {})?.len())
+    })
+}
+
+fn modified_at(path: &Path) -> io::Result<Timestamp> {
+    Ok(file::modified_at(&path.symlink_metadata()?).into())
+}

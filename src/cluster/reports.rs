@@ -1,0 +1,89 @@
+//! `update_status/`: each node's report.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use crate::cluster::folder::{self, NodeFile, NodeFiles, Stamp};
+use crate::cluster::status::Status;
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::node_name::NodeName;
+use crate::sys::worker::Worker;
+use crate::sys::{atomic, file};
+
+pub type Reports = NodeFiles<Status>;
+
+impl NodeFile for Status {
+    const MAX_BYTES: u64 = 64 << 10;
+    fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String> {
+        let mut report: Status = folder::parse(bytes)?;
+        if report.node != *node {
+            return Err(format!("it is the report of {}", report.node));
+        }
+        let optional = [
+            &mut report.reason,
+            &mut report.cause,
+            &mut report.activity,
+            &mut report.node_type,
+            &mut report.program_version,
+            &mut report.boot_id,
+        ];
+        let mut texts: Vec<&mut String> = optional.into_iter().flatten().collect();
+        if let Some(pause) = &mut report.pause {
+            texts.push(&mut pause.by);
+            texts.extend(&mut pause.reason);
+        }
+        for mount in report.mounts.iter_mut().flatten() {
+            texts.extend([&mut mount.directory, &mut mount.filesystem]);
+            texts.extend(&mut mount.detail);
+        }
+        texts.into_iter().for_each(folder::cut);
+        Ok(report)
+    }
+}
+
+pub fn directory(cx: &Context) -> PathBuf {
+    cx.shared("update_status")
+}
+
+pub fn write_in_worker(cx: &Context, report: &Status) -> io::Result<()> {
+    folder::write_in_worker(&directory(cx), &report.node, report, atomic::PUBLIC)?;
+    // If the mount has just gone, the report lies in the bare mount point, where nobody reads it.
+    if report.trigger_modified_at.is_some() {
+        cx.settings.trigger_file.metadata()?;
+    }
+    Ok(())
+}
+
+pub fn read(cx: &Context, wanted: impl Fn(&NodeName) -> bool, known: Reports) -> Result<Reports> {
+    let directory = directory(cx);
+    folder::read(cx, &directory, wanted, known)
+        .map_err(Error::shared("read the reports in", &directory))
+}
+
+/// Removes the reports that are still as stamped, and returns their nodes.
+pub fn remove(cx: &Context, reports: Vec<(NodeName, Stamp)>) -> Result<Vec<NodeName>> {
+    let directory = directory(cx);
+    let remove_one = |node: &NodeName, stamp: Stamp| {
+        let path = folder::path(&directory, node);
+        // A node that has just come back has written a new report, which must stay.
+        Ok(stamp.matches(&path) && file::if_present(fs::remove_file(&path))?.is_some())
+    };
+    let remove_all = || {
+        let mut worker = Worker::start(cx.limit(&directory), |sender| {
+            for (node, stamp) in &reports {
+                sender.send(remove_one(node, *stamp));
+            }
+        })?;
+        let mut removed = Vec::new();
+        for (node, _) in &reports {
+            if worker.receive()? {
+                removed.push(node.clone());
+            }
+        }
+        worker.finish();
+        Ok(removed)
+    };
+    remove_all().map_err(Error::shared("remove reports from", &directory))
+}

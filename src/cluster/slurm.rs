@@ -1,0 +1,63 @@
+//! Slurm's client programs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::cluster::prolog_flags;
+use crate::common::context::Context;
+use crate::common::paths;
+use crate::sys::{file, program, worker};
+
+const USER_DEFAULTS: [&str; 4] = ["SINFO_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS"];
+/// Returns what the program prints. It runs from a worker, because a compute node mounts Slurm's programs from the head node.
+pub fn ask(cx: &Context, name: &str, arguments: &[&str]) -> io::Result<String> {
+    let home = cx.path(paths::SLURM_PROGRAMS);
+    let mut limit = cx.limit(&home);
+    let time = cx.time_left();
+    // The worker must outlast the program, in order to kill it.
+    (limit.each, limit.until) = (time + Duration::from_millis(500), None);
+    worker::run(limit, || {
+        let missing = || {
+            io::Error::other(format!(
+                "{name} is neither in {} nor on PATH",
+                home.display()
+            ))
+        };
+        let mut command = Command::new(find(&home, name).ok_or_else(missing)?);
+        // A user's own defaults would filter or reshape the answer.
+        for (variable, _) in std::env::vars_os() {
+            let name = variable.to_string_lossy();
+            if USER_DEFAULTS.iter().any(|prefix| name.starts_with(prefix)) {
+                command.env_remove(&variable);
+            }
+        }
+        program::run(command.args(arguments).env("TZ", "UTC"), time)
+    })
+}
+
+/// Whether the program is installed. Storage that does not answer may hide it, so that counts as yes.
+pub fn has(cx: &Context, name: &str) -> bool {
+    let home = cx.path(paths::SLURM_PROGRAMS);
+    worker::run(cx.limit(&home), || Ok(find(&home, name).is_some())).unwrap_or(true)
+}
+
+fn find(home: &Path, name: &str) -> Option<PathBuf> {
+    program::find(
+        name,
+        [home.to_owned()].into_iter().chain(program::on_path()),
+    )
+}
+
+/// Whether `slurm.conf` has `PrologFlags=Alloc`. A compute node mounts that file from the head node.
+pub fn runs_prologs_at_allocation(cx: &Context) -> io::Result<bool> {
+    let path =
+        std::env::var_os("SLURM_CONF").map_or_else(|| cx.path(paths::SLURM_CONF), PathBuf::from);
+    let read = |path: &Path| {
+        let bytes = file::open(path).and_then(|(file, _)| file::read_up_to(file, 64 << 20));
+        let named = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
+        Ok(String::from_utf8_lossy(&bytes.map_err(named)?).into_owned())
+    };
+    worker::run(cx.limit(&path), || prolog_flags::in_files(&path, read))
+}

@@ -1,0 +1,187 @@
+//! What is said of a node. Its own view, its report and the head node's effective status have the same keys.
+
+use std::fmt;
+use std::time::Duration;
+
+use anstyle::Style;
+use chrono::{DateTime, Utc};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::mount::Mount;
+use crate::common::failure::{FailureKind, MAX_REASON_BYTES};
+use crate::common::hold::{Hold, Pause};
+use crate::common::json::Format;
+use crate::common::node_name::NodeName;
+use crate::common::output;
+use crate::common::settings::DuringJobs;
+use crate::common::version::Version;
+use crate::sys::text::shorten;
+use crate::sys::time::Timestamp;
+
+/// In the order of `fleet`'s table. A report has one of the first five, and must never have another:
+/// an older head node would call the whole report unreadable.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    UpToDate,
+    Applying,
+    Pending,
+    Paused,
+    Failed,
+    // The node cannot tell what is published, and so writes no report.
+    #[default]
+    #[serde(skip_deserializing)]
+    #[value(skip)]
+    Unknown,
+    // This and `Unreadable` are the head node's words for a report that proves nothing.
+    #[serde(skip_deserializing)]
+    Silent,
+    #[serde(skip_deserializing)]
+    Unreadable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldBy {
+    Pause,
+    Rollout,
+    Job,
+    /// From a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl From<&Hold> for HeldBy {
+    fn from(hold: &Hold) -> Self {
+        match hold {
+            Hold::Pause(_) => Self::Pause,
+            Hold::Rollout | Hold::UnreadableGate(_) => Self::Rollout,
+            Hold::Job => Self::Job,
+        }
+    }
+}
+
+/// While a job stops a node's ticks, it has one at each multiple of this, so at the same instant as every other node.
+pub const SAFETY_TICK_EVERY: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub format: Format,
+    pub node: NodeName,
+    pub node_type: Option<String>,
+    pub state: State,
+    pub target_version: Option<Version>,
+    pub applied_version: Option<Version>,
+    /// At the target version, since the last success.
+    pub attempts: u32,
+    pub reason: Option<String>,
+    pub updated_at: Option<Timestamp>,
+    pub trigger_modified_at: Option<DateTime<Utc>>,
+    /// Nothing is left to apply. Unlike `state`, this also speaks for a paused node.
+    #[serde(default)]
+    pub has_target: bool,
+    pub applying_version: Option<Version>,
+    pub deadline: Option<Timestamp>,
+    pub next_retry_at: Option<Timestamp>,
+    pub pause: Option<Pause>,
+    pub failure_kind: Option<FailureKind>,
+    /// The end of `reason`, without an exit status that says less.
+    pub cause: Option<String>,
+    pub activity: Option<String>,
+    pub held_by: Option<HeldBy>,
+    /// The timer has only its safety tick, so the node may be slow to answer a publish.
+    #[serde(default)]
+    pub jobs_running: bool,
+    /// `None` from release 0.1.
+    pub program_version: Option<String>,
+    pub boot_id: Option<String>,
+    pub booted_at: Option<Timestamp>,
+    /// `None` where they are not compared, or cannot be.
+    pub mounts: Option<Vec<Mount>>,
+    /// The node mends what it owes, so a failure of the kind `mounts` is a real one.
+    #[serde(default)]
+    pub mends_mounts: bool,
+    /// It has applied the target, and lacks only a mount.
+    #[serde(default)]
+    pub owes_mounts: bool,
+    /// It booted with its applied version, and has run no action for it.
+    #[serde(default)]
+    pub is_adopted: bool,
+    pub during_jobs: Option<DuringJobs>,
+}
+
+impl Status {
+    /// A node of which nothing is known but its state.
+    pub fn bare(node: NodeName, state: State) -> Self {
+        Self {
+            node,
+            state,
+            ..Self::default()
+        }
+    }
+
+    /// What is wrong with the mounts of a node that has nothing left to apply.
+    pub fn drift(&self) -> impl Iterator<Item = &Mount> {
+        let mounts = self.mounts.iter().flatten();
+        mounts.filter(|mount| self.has_target && !mount.status.is_fine())
+    }
+
+    pub fn explain(&mut self, kind: Option<FailureKind>, reason: impl fmt::Display) {
+        self.reason = Some(shorten(&reason.to_string(), MAX_REASON_BYTES));
+        self.cause = if kind.is_some() {
+            self.reason.clone()
+        } else {
+            None
+        };
+        self.failure_kind = kind;
+    }
+
+    /// The same node, stopped by a fault that its records do not hold.
+    pub fn stopped_by(mut self, kind: Option<FailureKind>, fault: impl fmt::Display) -> Self {
+        if self.state != State::Unknown {
+            self.state = State::Failed;
+        }
+        self.explain(kind, fault);
+        (self.held_by, self.applying_version, self.deadline) = (None, None, None);
+        self.has_target = false;
+        // The report does not change while the fault lasts. A retry time in it would pass, and the
+        // head node would then call this node silent.
+        self.next_retry_at = None;
+        self
+    }
+
+    pub fn is_login_node(&self) -> bool {
+        self.node_type.as_deref() == Some("LoginNode")
+    }
+
+    /// Whether `self` would tell nothing that `reported` has not. The node's type and boot
+    /// time are left out, because an idle tick does not read the files that hold them.
+    pub fn repeats(&self, reported: &Self) -> bool {
+        let comparable = Self {
+            node_type: reported.node_type.clone(),
+            updated_at: reported.updated_at,
+            booted_at: reported.booted_at,
+            ..self.clone()
+        };
+        comparable == *reported
+    }
+}
+
+impl State {
+    pub fn style(self) -> Style {
+        match self {
+            Self::UpToDate => output::GOOD,
+            Self::Applying | Self::Pending | Self::Paused | Self::Silent => output::WAITING,
+            Self::Failed | Self::Unknown | Self::Unreadable => output::BAD,
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

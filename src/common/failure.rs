@@ -1,0 +1,57 @@
+//! Why an attempt or a mend failed, as records and reports store it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::text::shorten;
+use crate::sys::time::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailureKind {
+    Action,
+    Timeout,
+    Interrupted,
+    Chef,
+    Mounts,
+    Local,
+    Config,
+    /// From a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub const MAX_REASON_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub at: Timestamp,
+    /// `None` in a record from release 0.1.
+    pub kind: Option<FailureKind>,
+    /// How the action ended, and then the cause.
+    pub reason: String,
+    /// The part of `reason` that tells this fault from others.
+    pub cause: Option<String>,
+    pub last_output: Vec<String>,
+}
+
+impl Failure {
+    /// The failure of a mend. Its cause leaves room in a report for the mounts that are owed.
+    pub fn of_mend(cause: &str, at: Timestamp) -> Self {
+        let reason = shorten(cause, MAX_REASON_BYTES / 2);
+        Self {
+            at,
+            kind: Some(FailureKind::Mounts),
+            cause: Some(reason.clone()),
+            reason,
+            last_output: Vec::new(),
+        }
+    }
+}

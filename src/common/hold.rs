@@ -1,0 +1,58 @@
+//! What keeps a node from starting work that is otherwise due.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::json::Format;
+use crate::sys::time::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Pause(Pause),
+    Job,
+    Rollout,
+    /// With the cause. A gate that cannot be read holds every node.
+    UnreadableGate(String),
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pause(pause) => pause.fmt(f),
+            Self::Job => f.write_str("held by a running job"),
+            Self::Rollout => f.write_str("held by a rollout"),
+            Self::UnreadableGate(cause) => write!(f, "held by a rollout: {cause}"),
+        }
+    }
+}
+
+/// An admin's hold on a node, as `pause.json` and reports store it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub format: Format,
+    pub by: String,
+    pub reason: Option<String>,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+impl Pause {
+    pub fn holds_at(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "paused by {} until ", self.by)?;
+        match self.until {
+            Some(until) => write!(f, "{until}")?,
+            None => f.write_str("resumed")?,
+        }
+        match &self.reason {
+            Some(reason) => write!(f, ": {reason}"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The name of this node, and of the user.
+
+use crate::common::context::Context;
+use crate::common::node_name::NodeName;
+use crate::common::paths;
+use crate::sys::text::{shorten, without_bom};
+use crate::sys::time::Timestamp;
+use crate::sys::{file, is_root};
+
+/// The first usable one of the setting, the Slurm name and the short host name.
+pub fn name(cx: &Context) -> NodeName {
+    let configured = cx.settings.node_name.clone();
+    configured
+        .or_else(|| slurm_name(cx))
+        .or_else(short_host_name)
+        .unwrap_or_default()
+}
+
+fn slurm_name(cx: &Context) -> Option<NodeName> {
+    let content = file::read(&cx.path(paths::SLURM_NODE_NAME), 4096).ok()??;
+    let text = str::from_utf8(without_bom(&content.bytes)).ok()?;
+    text.trim().parse().ok()
+}
+
+fn short_host_name() -> Option<NodeName> {
+    let host = nix::unistd::gethostname().ok()?;
+    host.to_str()?.split('.').next()?.parse().ok()
+}
+
+/// Who is running this command. A static binary cannot ask the system's user database.
+pub fn user() -> String {
+    let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
+    match ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(variable)
+    {
+        Some(user) => shorten(&user, 64),
+        None if is_root() => "root".to_owned(),
+        None => format!("uid {}", nix::unistd::geteuid()),
+    }
+}
+
+pub fn booted_at() -> Option<Timestamp> {
+    let seconds = procfs::boot_time_secs().ok()?.try_into().ok()?;
+    Some(chrono::DateTime::from_timestamp(seconds, 0)?.into())
+}

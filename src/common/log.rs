@@ -1,0 +1,156 @@
+//! The log file, and its echo on stdout and stderr. Nothing here can stop an update.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal, Stderr, Stdout, Write, stderr, stdout};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use chrono::Local;
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
+
+use crate::sys::atomic;
+use crate::sys::stream::{Lossy, same_file};
+use crate::sys::text::escape;
+
+pub struct Log(RefCell<Outputs>);
+
+struct Outputs {
+    path: Option<PathBuf>,
+    file: Option<File>,
+    is_holding_back: bool,
+    stdout: Option<Lossy<Stdout>>,
+    stderr: Lossy<Stderr>,
+    /// Lines are gathered until `flush`, so that an idle tick needs few writes.
+    gathered: String,
+    has_complained: bool,
+}
+
+impl Log {
+    pub fn open(path: Option<&Path>, print: bool) -> Self {
+        let log = Self::holding_back(path, print);
+        log.stop_holding_back();
+        log
+    }
+
+    /// A log whose lines reach the file only if a warning, an error or `stop_holding_back` follows them.
+    pub fn holding_back(path: Option<&Path>, print: bool) -> Self {
+        Self(RefCell::new(Outputs {
+            path: path.map(Path::to_owned),
+            file: None,
+            is_holding_back: path.is_some(),
+            stdout: print.then(|| Lossy::new(stdout())),
+            stderr: Lossy::new(stderr()),
+            gathered: String::new(),
+            has_complained: false,
+        }))
+    }
+
+    pub fn stop_holding_back(&self) {
+        self.0.borrow_mut().open_file();
+    }
+
+    /// Returns the line's size in the log.
+    pub fn info(&self, message: impl Display) -> usize {
+        let line = line(message);
+        self.0.borrow_mut().gathered.push_str(&line);
+        line.len()
+    }
+
+    pub fn warning(&self, message: impl Display) {
+        self.stop_holding_back();
+        self.info(format_args!("[WARNING] {message}"));
+    }
+
+    /// Also writes the line to stderr, which under systemd is the journal.
+    pub fn error(&self, message: impl Display) {
+        let line = line(format_args!("[ERROR] {message}"));
+        let mut outputs = self.0.borrow_mut();
+        outputs.open_file();
+        outputs.gathered.push_str(&line);
+        outputs.flush();
+        // On a terminal, or under a unit that appends both streams to the log, once is enough.
+        let is_printed = outputs.stdout.is_some() && same_file(stdout(), stderr());
+        if !is_printed && !outputs.is_file(stderr()) {
+            outputs.stderr.write(line.as_bytes());
+        }
+    }
+
+    pub fn flush(&self) {
+        self.0.borrow_mut().flush();
+    }
+}
+
+impl Outputs {
+    fn open_file(&mut self) {
+        let was_holding_back = std::mem::take(&mut self.is_holding_back);
+        if was_holding_back && let Some(path) = &self.path {
+            match open_for_append(path) {
+                Ok(file) => self.file = Some(file),
+                Err(error) => self.complain(&error),
+            }
+            if self.stdout.is_some() && self.is_file(stdout()) {
+                self.stdout = None;
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        if self.gathered.is_empty() || self.is_holding_back {
+            return;
+        }
+        if let Some(file) = &mut self.file
+            && let Err(error) = file.write_all(self.gathered.as_bytes())
+        {
+            self.complain(&error);
+        }
+        if let Some(stdout) = &mut self.stdout {
+            stdout.write(self.gathered.as_bytes());
+        }
+        self.gathered.clear();
+    }
+
+    fn is_file(&self, stream: impl AsFd) -> bool {
+        self.file
+            .as_ref()
+            .is_some_and(|file| same_file(file, stream))
+    }
+
+    fn complain(&mut self, error: &io::Error) {
+        if !self.has_complained
+            && let Some(path) = &self.path
+        {
+            let warning = format!("[WARNING] cannot write the log {}: {error}", path.display());
+            self.stderr.write(line(warning).as_bytes());
+        }
+        self.has_complained = true;
+    }
+}
+
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        // An admin at a terminal still gets an answer.
+        if self.is_holding_back && stdout().is_terminal() {
+            self.is_holding_back = false;
+        }
+        self.flush();
+    }
+}
+
+fn open_for_append(path: &Path) -> io::Result<File> {
+    atomic::create_parents(path)?;
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o644)
+        .custom_flags(O_NONBLOCK | O_NOCTTY)
+        .open(path)
+}
+
+/// The CloudWatch agent finds the start of an event by this form of timestamp.
+fn line(message: impl Display) -> String {
+    let now = Local::now().format("%Y-%m-%d %H:%M:%S,%3f");
+    format!("{now} - {}\n", escape(&message.to_string()))
+}

@@ -1,0 +1,21 @@
+//! What every command needs: settings, errors, the lock, the log, the trigger and JSON files.
+
+pub mod config_file;
+pub mod context;
+pub mod duration;
+pub mod error;
+pub mod failure;
+pub mod flags;
+pub mod hold;
+pub mod identity;
+pub mod json;
+pub mod lock;
+pub mod log;
+pub mod node_name;
+pub mod output;
+pub mod paths;
+pub mod records;
+pub mod settings;
+pub mod systemd;
+pub mod trigger;
+pub mod version;

@@ -1,0 +1,96 @@
+//! `fleet` and its subcommands.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use crate::common::context::Context;
+use crate::common::error::{Error, Exit, Result};
+use crate::common::node_name::NodeName;
+use crate::head::fleet::fleet_flags::{ExpectedNodes, FleetCommand, FleetFlags, FleetView};
+use crate::head::fleet::poller::Poller;
+use crate::head::fleet::tracker::Expected;
+use crate::head::fleet::{fleet_history, fleet_mounts, node_list, prune, render, wait};
+use crate::sys::file;
+use crate::sys::text::without_bom;
+
+const MAX_LIST_BYTES: u64 = 64 << 20;
+
+pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exit> {
+    let only_json = FleetView {
+        json: view.json,
+        ..FleetView::default()
+    };
+    match command {
+        None => {
+            let mut poller = poller(cx, &view.expected)?;
+            let fleet = poller.poll()?;
+            render::print(&poller, &fleet, &view)?;
+            Ok(Exit::success_if(fleet.converged()))
+        }
+        Some(FleetCommand::Mounts {
+            json,
+            hostlist,
+            expected,
+        }) if view.state.is_empty() => {
+            let view = view.or(FleetView {
+                json,
+                hostlist,
+                expected,
+                state: Vec::new(),
+            });
+            fleet_mounts::print(&poller(cx, &view.expected)?.poll()?, &view)
+        }
+        Some(FleetCommand::Mounts { .. }) => {
+            Err(Error::Usage("`fleet mounts` takes no --state".to_owned()))
+        }
+        Some(FleetCommand::Wait {
+            waiting,
+            view: after,
+        }) => {
+            let view = after.or(view);
+            wait::run(poller(cx, &view.expected)?, &waiting, &view, None)
+        }
+        Some(FleetCommand::History { since, json }) if view == only_json => {
+            fleet_history::run(cx, since.0, json || view.json)
+        }
+        Some(FleetCommand::History { .. }) => Err(Error::Usage(
+            "`fleet history` takes only --since and --json".to_owned(),
+        )),
+        Some(FleetCommand::Prune { older_than }) if view == FleetView::default() => {
+            prune::run(cx, older_than)
+        }
+        Some(FleetCommand::Prune { .. }) => Err(Error::Usage(
+            "`fleet prune` takes only --older-than".to_owned(),
+        )),
+    }
+}
+
+pub fn poller<'a>(cx: &'a Context, flags: &ExpectedNodes) -> Result<Poller<'a>> {
+    let expected = match (&flags.nodes, &flags.nodes_from, flags.slurm) {
+        (None, None, false) => Ok(Expected::Reporting),
+        (None, None, true) => Ok(Expected::RunningInSlurm),
+        (Some(list), None, false) => node_list::parse(list)
+            .map(Expected::Named)
+            .map_err(|error| format!("--nodes: {error}")),
+        (None, Some(path), false) => read_list(path)
+            .map(Expected::Named)
+            .map_err(|error| format!("--nodes-from {}: {error}", path.display())),
+        (_, _, false) => Err("give either --nodes or --nodes-from, not both".to_owned()),
+        _ => Err("give either --slurm or a list of nodes, not both".to_owned()),
+    };
+    Ok(Poller::new(
+        cx,
+        expected.map_err(Error::Usage)?,
+        flags.ignore_silent,
+    ))
+}
+
+fn read_list(path: &Path) -> Result<Vec<NodeName>, Box<dyn std::error::Error>> {
+    let bytes = if path == Path::new("-") {
+        file::read_up_to(io::stdin().lock(), MAX_LIST_BYTES)
+    } else {
+        file::read_up_to(File::open(path)?, MAX_LIST_BYTES)
+    }?;
+    Ok(node_list::parse(str::from_utf8(without_bom(&bytes))?)?)
+}

@@ -1,0 +1,113 @@
+//! The flags of `fleet`, and those that `publish` and `rollout` share with it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+
+use crate::cluster::status::State;
+use crate::common::duration::{self, Timeout};
+
+#[derive(Args)]
+pub struct FleetFlags {
+    #[command(subcommand)]
+    pub command: Option<FleetCommand>,
+    #[command(flatten)]
+    pub view: FleetView,
+}
+
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct FleetView {
+    /// Print JSON, with every node
+    #[arg(long)]
+    pub json: bool,
+    /// Show only the nodes in these states; the exit code is still the whole fleet's
+    #[arg(long, value_name = "STATE", value_delimiter = ',')]
+    pub state: Vec<State>,
+    /// Print only the nodes' host list, for `clush -w` or `scontrol`
+    #[arg(long, conflicts_with = "json")]
+    pub hostlist: bool,
+    #[command(flatten)]
+    pub expected: ExpectedNodes,
+}
+
+#[derive(Subcommand)]
+pub enum FleetCommand {
+    /// Wait until every expected node is up to date
+    Wait {
+        #[command(flatten)]
+        waiting: WaitFlags,
+        #[command(flatten)]
+        view: FleetView,
+    },
+    /// Show the status of each EFS and FSx directory, with its nodes
+    Mounts {
+        /// Print JSON, with every node
+        #[arg(long)]
+        json: bool,
+        /// Print only the host list of the nodes whose mounts are not all right
+        #[arg(long, conflicts_with = "json")]
+        hostlist: bool,
+        #[command(flatten)]
+        expected: ExpectedNodes,
+    },
+    /// Show what has failed, where and why, also after a rollback
+    History {
+        /// Leave out older failures
+        #[arg(long, value_name = "DURATION", default_value = "30d")]
+        since: Timeout,
+        /// Print JSON, with every failure
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove the old reports of silent nodes
+    Prune {
+        /// Keep reports that are younger than this
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        older_than: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct WaitFlags {
+    /// Give up after this long
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    pub timeout: Timeout,
+    /// Give up as soon as more than N nodes have failed
+    #[arg(long, value_name = "N")]
+    pub max_failed: Option<usize>,
+}
+
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct ExpectedNodes {
+    /// Expect exactly these nodes, as a Slurm host list [default: those with a report]
+    #[arg(long, value_name = "HOSTLIST")]
+    pub nodes: Option<String>,
+    /// Expect the nodes in this file, one name or host list a line; - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub nodes_from: Option<PathBuf>,
+    /// Expect the compute nodes that Slurm says are running, and the login nodes that report
+    #[arg(long)]
+    pub slurm: bool,
+    /// Leave out silent nodes, from three minutes after the publish
+    #[arg(long)]
+    pub ignore_silent: bool,
+}
+
+impl FleetView {
+    /// Flags may stand before the command and after it.
+    pub fn or(self, other: Self) -> Self {
+        let (first, second) = (self.expected, other.expected);
+        Self {
+            json: self.json || other.json,
+            state: [self.state, other.state].concat(),
+            hostlist: self.hostlist || other.hostlist,
+            expected: ExpectedNodes {
+                nodes: first.nodes.or(second.nodes),
+                nodes_from: first.nodes_from.or(second.nodes_from),
+                slurm: first.slurm || second.slurm,
+                ignore_silent: first.ignore_silent || second.ignore_silent,
+            },
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! `fleet mounts`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use crate::cluster::mount::Mount;
+use crate::common::error::{Exit, Result};
+use crate::common::json::Format;
+use crate::common::node_name::NodeName;
+use crate::common::output;
+use crate::head::fleet::fleet_flags::FleetView;
+use crate::head::fleet::member::Member;
+use crate::head::fleet::{Fleet, screen};
+use crate::sys::text::counted;
+
+#[derive(Serialize)]
+struct MountGroup<'a> {
+    /// With the first node's detail.
+    #[serde(flatten)]
+    mount: &'a Mount,
+    nodes: Vec<&'a NodeName>,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    format: Format,
+    mounts: Vec<MountGroup<'a>>,
+    unknown: Vec<&'a NodeName>,
+}
+
+pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
+    let (mut groups, mut unknown, mut not_fine) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for Member { status, .. } in fleet.expected() {
+        let Some(mounts) = &status.mounts else {
+            unknown.push(&status.node);
+            not_fine.push(&status.node);
+            continue;
+        };
+        for mount in mounts {
+            let group = groups.entry((&mount.directory, &mount.filesystem, mount.status));
+            group
+                .or_insert_with(|| MountGroup {
+                    mount,
+                    nodes: Vec::new(),
+                })
+                .nodes
+                .push(&status.node);
+        }
+        if !mounts.iter().all(|mount| mount.status.is_fine()) {
+            not_fine.push(&status.node);
+        }
+    }
+    let mounts: Vec<_> = groups.into_values().collect();
+    let count = fleet.expected().count();
+    if view.json {
+        output::json(&Json {
+            format: Format,
+            mounts,
+            unknown,
+        })?;
+    } else if view.hostlist {
+        screen::print_host_list(not_fine.iter().copied())?;
+    } else {
+        let mut text = format!(
+            "The mounts are right on {} of {}\n",
+            count - not_fine.len(),
+            counted(count, "node")
+        );
+        for MountGroup { mount, nodes } in mounts {
+            let (status, style) = (mount.status, mount.status.style());
+            let name = screen::cause(&format!("{}  {}", mount.directory, mount.filesystem));
+            let detail = screen::cause(mount.detail.as_deref().unwrap_or_default());
+            let row = format!(
+                "{name}  {} {style}{status}{style:#}  {}  {detail}",
+                nodes.len(),
+                screen::hosts(nodes)
+            );
+            let _ = writeln!(text, "{}", row.trim_end());
+        }
+        if !unknown.is_empty() {
+            let _ = writeln!(
+                text,
+                "No word of the mounts from {}: silent, before release 0.3, or not comparing them.",
+                screen::hosts(unknown)
+            );
+        }
+        output::lines(&text)?;
+    }
+    Ok(Exit::success_if(
+        not_fine.is_empty() && (count > 0 || fleet.is_from_slurm),
+    ))
+}

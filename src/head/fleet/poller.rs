@@ -1,0 +1,136 @@
+//! Reads the reports, the trigger and Slurm's nodes, again and again.
+
+use std::time::{Duration, Instant};
+
+use crate::cluster::gate::Gate;
+use crate::cluster::reports::{self, Reports};
+use crate::cluster::{dna, folder, slurm};
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::identity;
+use crate::common::node_name::NodeName;
+use crate::common::trigger::{self, Trigger};
+use crate::head::fleet::Fleet;
+use crate::head::fleet::slurm_nodes::{self, SlurmNode};
+use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use crate::sys;
+use crate::sys::time::Timestamp;
+
+/// Each answer costs slurmctld a pass over all its nodes.
+const ASK_SLURM_EVERY: Duration = Duration::from_secs(3);
+
+/// It remembers the reports, so that the next poll reads only those that have changed.
+pub struct Poller<'a> {
+    pub cx: &'a Context,
+    pub tracker: Tracker,
+    pub reports: Reports,
+    slurm: Option<(Vec<SlurmNode>, Instant)>,
+    /// What the file server's clock showed at the first poll.
+    first_poll: Option<(Timestamp, Instant)>,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(cx: &'a Context, expected: Expected, ignore_silent: bool) -> Self {
+        let mut tracker = Tracker::default();
+        (tracker.expected, tracker.ignore_silent) = (expected, ignore_silent);
+        Self {
+            cx,
+            tracker,
+            reports: Reports::new(),
+            slurm: None,
+            first_poll: None,
+        }
+    }
+
+    pub fn poll(&mut self) -> Result<Fleet> {
+        let is_cached =
+            (self.slurm.as_ref()).is_some_and(|(_, asked)| asked.elapsed() < ASK_SLURM_EVERY);
+        if matches!(self.tracker.expected, Expected::RunningInSlurm) && !is_cached {
+            self.slurm = Some((self.ask_slurm().map_err(Error::Slurm)?, Instant::now()));
+        }
+        let fleet = self.read_and_count()?;
+        // A node may have come up since Slurm was asked.
+        if is_cached && fleet.converged() {
+            self.slurm = None;
+            return self.poll();
+        }
+        Ok(fleet)
+    }
+
+    /// From now on, polls count the nodes as the rollout behind this gate needs them counted.
+    pub fn follow(&mut self, gate: &Gate) {
+        self.tracker.published_after = Some(gate.before.clone());
+        self.tracker.admitted = gate.admitted_nodes();
+    }
+
+    fn ask_slurm(&self) -> Result<Vec<SlurmNode>, String> {
+        let answer = slurm::ask(
+            self.cx,
+            "scontrol",
+            &["--all", "--oneliner", "show", "node"],
+        );
+        let mut nodes = slurm_nodes::parse(&answer.map_err(|error| error.to_string())?)?;
+        // A head node that also runs jobs applies no updates, and so never reports.
+        if dna::read_or_empty(self.cx).is_head_node() {
+            let own = identity::name(self.cx);
+            nodes.retain(|node| node.name != own && node.host.as_ref() != Some(&own));
+        }
+        Ok(nodes)
+    }
+
+    fn read_and_count(&mut self) -> Result<Fleet> {
+        let wanted = self.tracker.wanted();
+        let is_wanted = |node: &NodeName| wanted.as_ref().is_none_or(|all| all.contains(node));
+        self.reports = reports::read(self.cx, is_wanted, std::mem::take(&mut self.reports))?;
+        // Read last, so that a publish during the listing cannot pass for convergence.
+        let trigger = trigger::read(self.cx)?;
+        let (server_clock, (now, began)) = match self.first_poll {
+            Some(first) => (None, first),
+            None => {
+                let now = self.read_server_clock(&trigger);
+                (Some(now), *self.first_poll.insert((now, Instant::now())))
+            }
+        };
+        let reports = self.reports.iter().map(|(name, stored)| {
+            let (written_at, arrived_at) = match stored.stamp {
+                Some(stamp) => (stamp.modified_at.into(), stamp.changed_at()),
+                None => (now, now),
+            };
+            (
+                name,
+                ReportFile {
+                    content: stored.content.as_ref(),
+                    written_at,
+                    arrived_at,
+                },
+            )
+        });
+        Ok(self.tracker.count(Sample {
+            trigger,
+            reports: reports.collect(),
+            slurm: self.slurm.as_ref().map(|(nodes, _)| nodes.as_slice()),
+            server_clock,
+            head_clock: sys::now(),
+            steady_clock: began.elapsed(),
+        }))
+    }
+
+    /// Where the server cannot be asked, its newest file is the only sign of its clock. That makes
+    /// everything look younger, and so leaves out no node too early.
+    fn read_server_clock(&self, trigger: &Trigger) -> Timestamp {
+        let files = self
+            .reports
+            .values()
+            .filter_map(|report| Some(report.stamp?.changed_at()));
+        let times = files
+            .chain(trigger.changed_at.map(Into::into))
+            .chain(folder::server_time(self.cx));
+        times.max().unwrap_or_default()
+    }
+
+    /// By the file server's clock.
+    pub fn now(&self) -> Timestamp {
+        self.first_poll
+            .map_or_else(sys::now, |(time, then)| time.plus(then.elapsed()))
+    }
+}

@@ -1,0 +1,46 @@
+//! `fleet prune`.
+
+use std::time::Duration;
+
+use crate::cluster::{refusals, reports};
+use crate::common::context::Context;
+use crate::common::error::{Exit, Result};
+use crate::common::output;
+use crate::head::fleet::poller::Poller;
+use crate::head::fleet::screen;
+use crate::head::fleet::tracker::Expected;
+use crate::sys::text::counted;
+use crate::sys::time::format_seconds;
+
+pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
+    let mut poller = Poller::new(cx, Expected::Reporting, false);
+    let fleet = poller.poll()?;
+    let now = poller.now();
+    refusals::tidy(cx, &fleet.publish.trigger)?;
+    let left = fleet.publish.grace_left();
+    if !left.is_zero() {
+        output::line(format_args!(
+            "Removed nothing: live nodes can be silent for three minutes after a publish. Try again in {}.",
+            format_seconds(left)
+        ))?;
+        return Ok(Exit::Success);
+    }
+
+    let mut old = Vec::new();
+    for node in fleet.nodes.iter().filter(|node| node.is_gone()) {
+        let name = &node.status.node;
+        if let Some(stamp) = poller.reports.get(name).and_then(|report| report.stamp)
+            && now.since(stamp.modified_at.into()) >= older_than
+        {
+            old.push((name.clone(), stamp));
+        }
+    }
+    let removed = reports::remove(cx, old)?;
+    let message = format!(
+        "Removed {}  {}",
+        counted(removed.len(), "report"),
+        screen::hosts(&removed)
+    );
+    output::announce(cx, message.trim_end())?;
+    Ok(Exit::Success)
+}

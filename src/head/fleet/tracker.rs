@@ -1,0 +1,201 @@
+//! Turns one sample of the reports after another into a fleet.
+//!
+//! Each report, publish and boot is given an age when it is first seen, and then grows older by a
+//! clock that never steps. So a step of the head node's clock makes no node overdue.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::status::Status;
+use crate::common::node_name::NodeName;
+use crate::common::trigger::Trigger;
+use crate::head::fleet::member::{Absence, Aged, Member, Publish};
+use crate::head::fleet::slurm_nodes::SlurmNode;
+use crate::head::fleet::{Fleet, node_list};
+use crate::sys::time::Timestamp;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Expected {
+    #[default]
+    Reporting,
+    Named(Vec<NodeName>),
+    RunningInSlurm,
+}
+
+/// A node's report, or why that cannot be read, with the file server's times.
+pub struct ReportFile<'a> {
+    pub content: Result<&'a Status, &'a String>,
+    pub written_at: Timestamp,
+    pub arrived_at: Timestamp,
+}
+
+pub struct Sample<'a> {
+    pub trigger: Trigger,
+    pub reports: HashMap<&'a NodeName, ReportFile<'a>>,
+    pub slurm: Option<&'a [SlurmNode]>,
+    /// The file server's clock. Only the first sample needs it: whatever a later one finds has only just arrived.
+    pub server_clock: Option<Timestamp>,
+    /// slurmctld runs on the head node, so its times are by this clock.
+    pub head_clock: Timestamp,
+    pub steady_clock: Duration,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    pub expected: Expected,
+    pub ignore_silent: bool,
+    /// During a rollout: when its gate was shut, as the trigger had it.
+    pub published_after: Option<Trigger>,
+    /// During a rollout: the nodes that may be at work, whether or not they are expected.
+    pub admitted: HashSet<NodeName>,
+    reports: Ages<NodeName>,
+    boots: Ages<NodeName>,
+    publishes: Ages<()>,
+}
+
+/// The age of each key's latest time.
+#[derive(Default)]
+struct Ages<K>(HashMap<K, FirstSeen>);
+
+struct FirstSeen {
+    time: Timestamp,
+    age: Duration,
+    steady_clock: Duration,
+}
+
+impl<K: Clone + Eq + std::hash::Hash> Ages<K> {
+    fn update(
+        &mut self,
+        key: &K,
+        time: Timestamp,
+        clock: Timestamp,
+        steady_clock: Duration,
+    ) -> Duration {
+        if let Some(seen) = self.0.get(key)
+            && seen.time == time
+        {
+            return seen
+                .age
+                .saturating_add(steady_clock.saturating_sub(seen.steady_clock));
+        }
+        let age = clock.since(time);
+        self.0.insert(
+            key.clone(),
+            FirstSeen {
+                time,
+                age,
+                steady_clock,
+            },
+        );
+        age
+    }
+}
+
+impl Tracker {
+    /// Whose reports matter. `None` stands for everyone's.
+    pub fn wanted(&self) -> Option<HashSet<NodeName>> {
+        let Expected::Named(names) = &self.expected else {
+            return None;
+        };
+        let short = names.iter().filter_map(node_list::short);
+        Some(
+            names
+                .iter()
+                .chain(&self.admitted)
+                .cloned()
+                .chain(short)
+                .collect(),
+        )
+    }
+
+    pub fn count(&mut self, sample: Sample) -> Fleet {
+        let mut reports = HashMap::with_capacity(sample.reports.len());
+        for (&name, file) in &sample.reports {
+            let clock = sample.server_clock.unwrap_or(file.arrived_at);
+            let age = self
+                .reports
+                .update(name, file.written_at, clock, sample.steady_clock);
+            reports.insert(name, (file.content, age));
+        }
+        let publish = self.publish(&sample, &reports);
+        let mut nodes = self.named_nodes(&sample, &reports, &publish);
+        let named: HashSet<_> = nodes.iter().map(|node| node.status.node.clone()).collect();
+        for (&name, &report) in &reports {
+            if named.contains(name) {
+                continue;
+            }
+            let mut node = Member::judge(name, Some(report), &publish, None);
+            node.absence = match self.expected {
+                Expected::Named(_) if self.admitted.contains(name) => Some(Absence::NotListed),
+                Expected::Named(_) => continue,
+                Expected::RunningInSlurm if !node.status.is_login_node() => {
+                    Some(Absence::NotInSlurm)
+                }
+                _ => None,
+            };
+            nodes.push(node);
+        }
+        Fleet::new(publish, nodes, sample.slurm.is_some(), self.ignore_silent)
+    }
+
+    /// A publish is at least as old as the oldest report that answers it.
+    fn publish(&mut self, sample: &Sample, reports: &HashMap<&NodeName, Aged>) -> Publish {
+        let age = match sample.trigger.changed_at.map(Timestamp::from) {
+            Some(at) => self.publishes.update(
+                &(),
+                at,
+                sample.server_clock.unwrap_or(at),
+                sample.steady_clock,
+            ),
+            None => Duration::MAX,
+        };
+        let mut publish = Publish {
+            trigger: sample.trigger.clone(),
+            age,
+            after: self.published_after.clone(),
+        };
+        for (report, age) in reports.values() {
+            if report.is_ok_and(|report| publish.is_answered_by(report)) {
+                publish.age = publish.age.max(*age);
+            }
+        }
+        publish
+    }
+
+    /// The nodes that the list, or Slurm, names.
+    fn named_nodes(
+        &mut self,
+        sample: &Sample,
+        reports: &HashMap<&NodeName, Aged>,
+        publish: &Publish,
+    ) -> Vec<Member> {
+        let judge = |name: &NodeName, uptime| Member {
+            is_named: true,
+            ..Member::judge(name, reports.get(name).copied(), publish, uptime)
+        };
+        if let Expected::Named(names) = &self.expected {
+            let as_reported = |name: &NodeName| match node_list::short(name) {
+                Some(short) if !reports.contains_key(name) && reports.contains_key(&short) => short,
+                _ => name.clone(),
+            };
+            let names: HashSet<_> = names.iter().map(as_reported).collect();
+            return names.iter().map(|name| judge(name, None)).collect();
+        }
+        let mut nodes = Vec::new();
+        for node in sample.slurm.unwrap_or_default() {
+            let uptime = node.booted_at.map(|at| {
+                self.boots
+                    .update(&node.name, at, sample.head_clock, sample.steady_clock)
+            });
+            nodes.push(Member {
+                absence: node.absence,
+                in_slurm: node.state.clone(),
+                ..judge(&node.name, uptime)
+            });
+        }
+        nodes
+    }
+}

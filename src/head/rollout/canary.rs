@@ -1,0 +1,180 @@
+//! Which node is the canary, and whether it has succeeded.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use crate::cluster::gate::{Canary, names};
+use crate::cluster::status::State;
+use crate::common::node_name::NodeName;
+use crate::head::fleet::member::{Absence, Member};
+use crate::head::rollout::stage::{Stage, reports_failure};
+
+#[derive(Default)]
+pub struct CanaryState {
+    /// Former canaries, which Slurm took away before their soak was over.
+    spent: HashSet<NodeName>,
+    /// The canaries that have been seen at work, or done.
+    begun: HashMap<NodeName, Stage>,
+    /// Canaries that an admin has drained on purpose, before they began.
+    drained_before: Option<HashSet<NodeName>>,
+    succeeded_at: Option<Duration>,
+}
+
+pub type Staged<'a> = (&'a Member, Stage);
+
+impl CanaryState {
+    /// Takes out a canary that Slurm has disturbed for no fault of the version. The error is the reason to halt.
+    pub fn examine(&mut self, canary: &mut Canary, nodes: &mut [Staged]) -> Result<(), String> {
+        let canaries = names(&canary.nodes);
+        if self.drained_before.is_none() {
+            let mut drained = HashSet::new();
+            for (node, stage) in nodes.iter() {
+                if canary.is_given
+                    && node.in_slurm.is_drained
+                    && matches!(stage, Stage::Waiting | Stage::Awaited | Stage::Held)
+                {
+                    drained.insert(node.status.node.clone());
+                }
+            }
+            self.drained_before = Some(drained);
+        }
+        for (node, stage) in nodes {
+            let name = &node.status.node;
+            let has_failed = *stage == Stage::Failed && reports_failure(node);
+            if canaries.contains(name)
+                && !has_failed
+                && let Some(what) = self.disturbance(node, *stage)
+            {
+                match &node.in_slurm.fault_reason {
+                    Some(reason) => return Err(format!("the canary {name} {what}: {reason}")),
+                    None if canary.is_given => return Err(format!("the canary {name} {what}")),
+                    None => canary.nodes.clear(),
+                }
+                self.spent.insert(name.clone());
+            }
+            match *stage {
+                Stage::Failed if self.spent.contains(name) && !has_failed => *stage = Stage::Gone,
+                Stage::Failed if self.spent.contains(name) || canaries.contains(name) => {
+                    return Err(format!("the canary {name} failed"));
+                }
+                Stage::Working | Stage::Done if canaries.contains(name) => {
+                    _ = self.begun.insert(name.clone(), *stage)
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_spent(&self, node: &Member) -> bool {
+        self.spent.contains(&node.status.node)
+    }
+
+    fn disturbance(&self, node: &Member, stage: Stage) -> Option<&'static str> {
+        let (name, begun) = (&node.status.node, self.begun.get(&node.status.node));
+        let was_drained = self
+            .drained_before
+            .as_ref()
+            .is_some_and(|drained| drained.contains(name));
+        let has_begun =
+            begun.is_some() || matches!(node.answer, Some(State::Applying | State::UpToDate));
+        let is_new = (begun == Some(&Stage::Done) && stage == Stage::Waiting)
+            || (begun.is_some()
+                && (stage == Stage::Adopted
+                    || (stage == Stage::Failed && node.status.attempts == 0)));
+        match node.absence {
+            Some(Absence::Down) => Some("is down"),
+            Some(Absence::PoweredDown | Absence::NotInSlurm) => Some("was powered down"),
+            _ if node.in_slurm.is_drained && !was_drained => Some("was drained"),
+            absence
+                if is_new
+                    || (has_begun && (node.has_rebooted || absence == Some(Absence::Booting))) =>
+            {
+                Some("was replaced or rebooted")
+            }
+            _ => None,
+        }
+    }
+
+    /// Lets the canary pass, or chooses one. `is_settled` says that no node has a slot.
+    pub fn advance(
+        &mut self,
+        canary: &mut Canary,
+        nodes: &[Staged],
+        is_settled: bool,
+        soak: Duration,
+        now: Duration,
+    ) -> Result<(), String> {
+        let canaries = names(&canary.nodes);
+        let stages: Vec<_> = nodes
+            .iter()
+            .filter(|(node, _)| canaries.contains(&node.status.node))
+            .map(|(_, stage)| *stage)
+            .collect();
+        let is_settled = is_settled
+            && !stages
+                .iter()
+                .any(|stage| matches!(stage, Stage::Waiting | Stage::Awaited));
+        if is_settled && stages.contains(&Stage::Done) {
+            canary.has_passed = now.saturating_sub(*self.succeeded_at.get_or_insert(now)) >= soak;
+            return Ok(());
+        }
+        self.succeeded_at = None;
+        if canary.is_given
+            && !stages.is_empty()
+            && stages.iter().all(|stage| *stage == Stage::Adopted)
+        {
+            return Err(format!(
+                "the canary {} booted with this version, and so cannot try it",
+                canary.nodes
+            ));
+        }
+        if !canary.is_given && is_settled {
+            canary.nodes = self
+                .choose(nodes)?
+                .map(NodeName::to_string)
+                .unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// A static node with no job is best: Slurm does not take it away, and no job suffers from a bad version.
+    fn choose<'a>(&self, nodes: &[Staged<'a>]) -> Result<Option<&'a NodeName>, String> {
+        let is_fit = |node: &Member| {
+            node.absence.is_none() && !node.in_slurm.is_drained && !self.is_spent(node)
+        };
+        let fit = |wanted| {
+            nodes
+                .iter()
+                .filter(move |(node, stage)| *stage == wanted && is_fit(node))
+                .map(|(node, _)| *node)
+        };
+        let rank = |node: &&Member| {
+            (
+                node.in_slurm.has_job || node.status.jobs_running,
+                !node.status.node.as_str().contains("-st-"),
+            )
+        };
+        let best = |wanted| fit(wanted).min_by_key(rank);
+        let may_come = [Stage::Held, Stage::Straggling]
+            .into_iter()
+            .any(|stage| best(stage).is_some());
+        let chosen = match (best(Stage::Waiting), best(Stage::Awaited)) {
+            (Some(ready), Some(better)) if rank(&better) < rank(&ready) => None,
+            (Some(ready), _) => Some(ready),
+            (None, Some(_)) => None,
+            // If every node was forced past the gate, one of those must do.
+            (None, None) if best(Stage::Done).is_some() => best(Stage::Done),
+            (None, None)
+                if !may_come
+                    && nodes
+                        .iter()
+                        .any(|(node, stage)| *stage == Stage::Waiting || self.is_spent(node)) =>
+            {
+                return Err("no node is left that could be the canary; name one with `rollout resume --canary`".to_owned());
+            }
+            (None, None) => None,
+        };
+        Ok(chosen.map(|node| &node.status.node))
+    }
+}

@@ -1,0 +1,150 @@
+//! What a `slurmstepd` and `sinfo` say of a node's jobs, and how long an answer holds.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::time::Timestamp;
+
+pub type JobId = u64;
+
+/// Doubt counts as a running job for this long, so that no outage keeps a node from its updates for ever.
+pub const LONGEST_DOUBT: Duration = Duration::from_hours(1);
+const ASK_EVERY: Duration = Duration::from_mins(5);
+/// A node shows as completing until slurmctld has heard of its epilog.
+const COMPLETES_WITHIN: Duration = Duration::from_secs(30);
+
+/// From a title such as `slurmstepd: [123.batch]`. With cgroup v2, `slurmstepd infinity` is always there.
+pub fn of_step(title: &str) -> Option<JobId> {
+    title
+        .strip_prefix("slurmstepd: [")?
+        .split_once('.')?
+        .0
+        .parse()
+        .ok()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Allocated,
+    Completing,
+    Idle,
+}
+
+impl Answer {
+    /// From `sinfo -O CPUsState,StateComplete`: a line such as `2/6/0/8 mixed+cloud` for each partition.
+    pub fn parse(text: &str) -> Option<Self> {
+        let allocated: u64 = text.trim_start().split_once('/')?.0.parse().ok()?;
+        // The column is cut to 20 characters.
+        if text.to_lowercase().contains("+comp") || text.contains("completing") {
+            return Some(Self::Completing);
+        }
+        // Asked about one node, Slurm 22.05 can count no CPU for a job that has just begun.
+        let is_in_use = allocated > 0 || text.contains("allocated") || text.contains("mixed");
+        Some(if is_in_use {
+            Self::Allocated
+        } else {
+            Self::Idle
+        })
+    }
+}
+
+/// Slurm's last answer, if it was a yes or an error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked {
+    pub at: Timestamp,
+    pub failing_since: Option<Timestamp>,
+}
+
+impl Asked {
+    /// What to remember of an `answer`, which is `None` if Slurm gave none.
+    pub fn after(
+        last: Option<&Self>,
+        answer: Option<Answer>,
+        epilog_at: Timestamp,
+        now: Timestamp,
+    ) -> Option<Self> {
+        // An outage that was last seen long ago is another one.
+        let outage = last.filter(|last| last.at <= now && now.since(last.at) <= LONGEST_DOUBT);
+        let failing_since = match answer {
+            Some(Answer::Idle) => return None,
+            Some(Answer::Completing) if now.since(epilog_at) < COMPLETES_WITHIN => return None,
+            Some(_) => None,
+            None => outage.and_then(|outage| outage.failing_since).or(Some(now)),
+        };
+        Some(Self {
+            at: now,
+            failing_since,
+        })
+    }
+
+    /// Whether this answer stands in for a new answer.
+    pub fn holds(&self, epilog_at: Timestamp, now: Timestamp) -> bool {
+        (epilog_at..=now).contains(&self.at) && now.since(self.at) < ASK_EVERY
+    }
+
+    pub fn means_a_job(&self, now: Timestamp) -> bool {
+        self.failing_since
+            .is_none_or(|since| now.since(since) < LONGEST_DOUBT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn minute(number: u64) -> Timestamp {
+        Timestamp::default().plus(Duration::from_mins(number))
+    }
+
+    #[test]
+    fn titles_and_answers_are_read_as_slurm_gives_them() {
+        assert_eq!(of_step("slurmstepd: [7.batch]"), Some(7));
+        assert_eq!(of_step("/opt/slurm/sbin/slurmstepd infinity"), None);
+        assert_eq!(of_step("grep slurmstepd: [7.0]"), None);
+        for (text, answer) in [
+            (
+                "0/8/0/8             idle+cloud          \n",
+                Some(Answer::Idle),
+            ),
+            (
+                "1/7/0/8             mixed+cloud+drain   \n",
+                Some(Answer::Allocated),
+            ),
+            (
+                "0/8/0/8             idle+cloud+completin\n",
+                Some(Answer::Completing),
+            ),
+            (
+                "0/8/0/8             allocated           \n",
+                Some(Answer::Allocated),
+            ),
+            ("", None),
+            ("sinfo: error", None),
+        ] {
+            assert_eq!(Answer::parse(text), answer, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_outage_counts_as_a_job_for_an_hour_and_a_later_one_afresh() {
+        let fail =
+            |last: Option<&Asked>, at| Asked::after(last, None, minute(0), minute(at)).unwrap();
+        let second = fail(Some(&fail(None, 10)), 69);
+        let third = fail(Some(&second), 74);
+        assert!(second.means_a_job(minute(69)) && !third.means_a_job(minute(74)));
+        assert!(fail(Some(&third), 999).means_a_job(minute(999)));
+    }
+
+    #[test]
+    fn an_answer_holds_for_five_minutes_or_until_an_epilog() {
+        let after = |answer, epilog| Asked::after(None, Some(answer), minute(epilog), minute(10));
+        let yes = after(Answer::Completing, 1).unwrap();
+        assert!(yes.holds(minute(1), minute(14)) && !yes.holds(minute(1), minute(15)));
+        assert!(!yes.holds(minute(11), minute(12)) && !yes.holds(minute(1), minute(9)));
+        assert_eq!(
+            (after(Answer::Completing, 10), after(Answer::Idle, 1)),
+            (None, None)
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! The one comparison: a status for each directory, from what is wanted there and what is there.
+
+use std::path::PathBuf;
+
+use crate::cluster::mount::{Mount, MountStatus};
+use crate::mounts::device::Access;
+use crate::mounts::entry::Entry;
+use crate::mounts::fstab::FstabLine;
+use crate::mounts::mount_point::{MountPoint, Occupant};
+use crate::sys::text::shorten;
+
+/// All that is known of one directory.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    /// As the mapping spells it.
+    pub name: PathBuf,
+    pub wanted: Option<Entry>,
+    /// Its entries in the ledger's two lists.
+    pub others: Vec<Entry>,
+    pub is_ignored: bool,
+    pub point: MountPoint,
+}
+
+impl Directory {
+    pub fn occupant(&self) -> Occupant<'_> {
+        self.point.occupant(
+            self.wanted.as_ref(),
+            &self.others.iter().collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn has_right_mount(&self) -> bool {
+        matches!((self.occupant(), &self.wanted), (Occupant::Known(mounted), Some(wanted)) if mounted.is_same_mount(wanted))
+    }
+
+    /// A filesystem that a mapping has named, but not the wanted mount. Nothing else is ever unmounted.
+    pub fn has_old_mount(&self) -> bool {
+        matches!(self.occupant(), Occupant::Known(_) | Occupant::Altered(..))
+            && !self.has_right_mount()
+    }
+
+    /// Whether a mend has something to unmount or to mount here.
+    pub fn is_mendable(&self) -> bool {
+        let is_missing = self.wanted.is_some() && self.occupant() == Occupant::Nothing;
+        !self.is_ignored && (is_missing || self.has_old_mount())
+    }
+
+    /// Each line that the cookbook wrote here, with its entry.
+    pub fn cookbooks_lines(&self) -> impl Iterator<Item = (&FstabLine, &Entry)> {
+        let entry = |line: &FstabLine| {
+            (self.wanted.iter().chain(&self.others)).find(|entry| line.is_cookbooks(entry))
+        };
+        self.point
+            .lines
+            .iter()
+            .filter_map(move |line| Some((line, entry(line)?)))
+    }
+
+    /// `None` if nothing is wanted here, and nothing is left of what was.
+    pub fn compare(&self) -> Option<Mount> {
+        use MountStatus::{Extra, Fstab, Ignored, Missing, Ok, Wrong};
+        let (entry, status, detail) = match (&self.wanted, self.occupant()) {
+            (wanted, _) if self.is_ignored => (wanted.as_ref()?, Ignored, None),
+            (Some(wanted), Occupant::Known(mounted)) if mounted.is_same_mount(wanted) => {
+                match self.point.lines.first() {
+                    Some(line) if line.mounts(wanted) => (wanted, Ok, None),
+                    Some(line) => (
+                        wanted,
+                        Fstab,
+                        Some(format!(
+                            "the first line for it in /etc/fstab is `{}`",
+                            line.text
+                        )),
+                    ),
+                    None => (
+                        wanted,
+                        Fstab,
+                        Some("/etc/fstab has no line for it".to_owned()),
+                    ),
+                }
+            }
+            (Some(wanted), Occupant::Nothing) => {
+                (wanted, Missing, Some("nothing is mounted there".to_owned()))
+            }
+            (Some(wanted), Occupant::Known(old)) => {
+                (wanted, Wrong, Some(in_place_of(old, &old.access(), wanted)))
+            }
+            (Some(wanted), Occupant::Altered(old, access)) => {
+                (wanted, Wrong, Some(in_place_of(old, &access, wanted)))
+            }
+            (Some(wanted), Occupant::Foreign(what)) => {
+                (wanted, Wrong, Some(format!("{what} is in the way")))
+            }
+            (None, Occupant::Known(old) | Occupant::Altered(old, _)) => {
+                (old, Extra, Some("it is still mounted".to_owned()))
+            }
+            (None, _) => (
+                self.cookbooks_lines().next()?.1,
+                Extra,
+                Some("/etc/fstab still lists it".to_owned()),
+            ),
+        };
+        Some(Mount {
+            directory: self.name.display().to_string(),
+            filesystem: entry.id().to_owned(),
+            status,
+            detail: detail.map(|detail| shorten(&detail, 300)),
+        })
+    }
+
+    /// The lines that must go, and the entry that needs one, so that a reboot does no harm.
+    pub fn line_corrections(&self) -> (Vec<String>, Option<&Entry>) {
+        let listed = match (self.occupant(), &self.wanted) {
+            (_, Some(wanted)) if self.has_right_mount() => Some(wanted),
+            // An automount has brought the old one back. Once systemd reloads, only a line tells the two apart.
+            (Occupant::Known(old), Some(wanted))
+                if old.is_lustre() && old.volume() == wanted.volume() =>
+            {
+                Some(old)
+            }
+            (Occupant::Known(_) | Occupant::Altered(..), _) => return (Vec::new(), None),
+            (Occupant::Nothing | Occupant::Foreign(_), _) => None,
+        };
+        let may_stay = |line: &FstabLine| {
+            listed
+                .or(self.wanted.as_ref())
+                .is_some_and(|entry| line.mounts(entry))
+        };
+        let removed = self.cookbooks_lines().filter(|(line, _)| !may_stay(line));
+        (
+            removed.map(|(line, _)| line.text.clone()).collect(),
+            if self.point.lines.iter().any(may_stay) {
+                None
+            } else {
+                listed
+            },
+        )
+    }
+}
+
+fn in_place_of(old: &Entry, access: &Access, wanted: &Entry) -> String {
+    let how = if !old.is_efs() && old.volume() != wanted.volume() {
+        format!(":/{}", old.volume())
+    } else if !old.is_efs() || old.id() != wanted.id() {
+        String::new()
+    } else if *access != wanted.access() {
+        format!(" {access}")
+    } else {
+        " with another IAM setting".to_owned()
+    };
+    format!("{}{how} is mounted there", old.id())
+}

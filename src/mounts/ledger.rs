@@ -1,0 +1,311 @@
+//! What a node remembers of its mounts. All else is read from the node when it matters.
+//!
+//! 1. Entries that differ between one mapping and the next join `changing`: [`Ledger::note`].
+//! 2. A complete Chef run moves them to `owed`: [`Ledger::complete`].
+//! 3. A directory leaves `owed` once it is right: [`Ledger::forget_right`]. Any other difference is drift.
+//! 4. Before an attempt, the mapping file is made to describe the node: [`Ledger::offer`].
+//! 5. In the directories of both lists, /etc/fstab is corrected at once: [`Ledger::corrections`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::cluster::mount::problems;
+use crate::common::paths::absolute;
+use crate::mounts::comparison::Directory;
+use crate::mounts::entry::Entry;
+use crate::mounts::fstab::FstabLine;
+use crate::mounts::mapping::Mapping;
+use crate::mounts::mount_point::{MountPoint, Occupant};
+use crate::update::facts::OwedMounts;
+
+/// Empty on a node whose last Chef run left everything right.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredLedger")]
+pub struct Ledger {
+    /// The last that the cookbook wrote.
+    pub mapping: Option<Mapping>,
+    pub changing: Vec<Entry>,
+    pub owed: Vec<Entry>,
+    /// The lines of wanted entries when the attempt began. Removing `/vol1` also removes that of `/vol10`.
+    pub lines_before: Vec<String>,
+    /// The time of a trigger that this node may have booted ahead of. Until the trigger moves, nothing becomes owed.
+    pub ahead_of: Option<DateTime<Utc>>,
+}
+
+/// An edit of /etc/fstab.
+#[derive(Debug, Default, PartialEq)]
+pub struct Corrections {
+    /// Lines are given by their text, so that the edit fits the file as it is when it is written.
+    pub removed: Vec<String>,
+    pub added: Vec<String>,
+}
+
+impl Corrections {
+    /// One sentence for each line.
+    pub fn describe(&self) -> Vec<String> {
+        let removed = self
+            .removed
+            .iter()
+            .map(|line| format!("remove `{line}` from /etc/fstab"));
+        let added = self
+            .added
+            .iter()
+            .map(|line| format!("add `{line}` to /etc/fstab"));
+        removed.chain(added).collect()
+    }
+}
+
+impl Ledger {
+    pub fn from_stored(stored: &Value) -> serde_json::Result<Self> {
+        Ok(Option::deserialize(stored)?.unwrap_or_default())
+    }
+
+    /// The ledger as the record keeps it. An empty one takes no room there.
+    pub fn to_stored(&self) -> Value {
+        if *self == Self::default() {
+            Value::Null
+        } else {
+            serde_json::to_value(self).unwrap_or_default()
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !(self.changing.is_empty() && self.owed.is_empty() && self.lines_before.is_empty())
+    }
+
+    fn wanted(&self) -> &[Entry] {
+        self.mapping
+            .as_ref()
+            .map_or(&[], |mapping| &mapping.entries)
+    }
+
+    /// Each directory that an entry names, with nothing known of its mount point.
+    pub fn directories(&self, is_ignored: impl Fn(&Path) -> bool) -> Vec<Directory> {
+        let mut directories = BTreeMap::new();
+        let wanted = self.wanted().iter().map(|entry| (entry, true));
+        for (entry, is_wanted) in wanted.chain(
+            self.changing
+                .iter()
+                .chain(&self.owed)
+                .map(|entry| (entry, false)),
+        ) {
+            let directory = directories
+                .entry(entry.directory())
+                .or_insert_with_key(|name| Directory {
+                    name: name.clone(),
+                    wanted: is_wanted.then(|| entry.clone()),
+                    others: Vec::new(),
+                    is_ignored: is_ignored(name),
+                    point: MountPoint::default(),
+                });
+            directory.others.extend((!is_wanted).then(|| entry.clone()));
+        }
+        directories.into_values().collect()
+    }
+
+    pub fn note(&mut self, file: Mapping) {
+        if let Some(last) = &self.mapping {
+            if file.is_ours {
+                return;
+            }
+            let (old, new) = (&last.entries, &file.entries);
+            let differing = old
+                .iter()
+                .chain(new)
+                .filter(|entry| old.contains(entry) != new.contains(entry));
+            join(&mut self.changing, differing.cloned());
+        }
+        self.mapping = Some(Mapping {
+            is_ours: false,
+            ..file
+        });
+    }
+
+    /// `mounted` has the directories at which the run logged a mount.
+    pub fn complete(&mut self, mounted: &BTreeSet<String>, directories: &[Directory]) {
+        if self.ahead_of.is_some() {
+            return;
+        }
+        join(&mut self.owed, std::mem::take(&mut self.changing));
+        for directory in directories {
+            // The cookbook mounts EFS before it unmounts FSx, and so can undo its own mount.
+            let is_undone_by_chef = directory.wanted.as_ref().is_some_and(Entry::is_efs)
+                && !directory.others.iter().all(Entry::is_efs);
+            // Otherwise a site's script has unmounted it.
+            if mounted.iter().any(|name| absolute(name) == directory.name)
+                && directory.occupant() == Occupant::Nothing
+                && !is_undone_by_chef
+            {
+                self.owed
+                    .retain(|entry| entry.directory() != directory.name);
+            }
+        }
+    }
+
+    pub fn forget_right(&mut self, directories: &[Directory]) {
+        for directory in directories
+            .iter()
+            .filter(|directory| !directory.others.is_empty())
+        {
+            let is_right = directory
+                .compare()
+                .is_none_or(|mount| mount.status.is_fine())
+                && directory.line_corrections() == (Vec::new(), None);
+            if is_right || directory.is_ignored {
+                self.owed
+                    .retain(|entry| entry.directory() != directory.name);
+            }
+        }
+    }
+
+    /// The mapping whose difference from the next is the work that is left, and the lines that must
+    /// go with it. `stays` says whether the published dna still has an entry.
+    pub fn offer(
+        &self,
+        directories: &[Directory],
+        mut stays: impl FnMut(&Entry) -> bool,
+    ) -> (Vec<Entry>, Corrections) {
+        let (mut entries, mut corrections) = (Vec::new(), Corrections::default());
+        for directory in directories {
+            let wanted = directory.wanted.as_ref();
+            let offered = match directory.occupant() {
+                _ if directory.is_ignored || directory.has_right_mount() => wanted,
+                Occupant::Known(old) if self.changing.contains(old) => Some(old),
+                Occupant::Nothing if has(&self.changing, directory) => {
+                    // A stale line would pass for the name of whatever Chef mounts next.
+                    corrections.removed.extend(
+                        directory
+                            .cookbooks_lines()
+                            .map(|(line, _)| line.text.clone()),
+                    );
+                    None
+                }
+                Occupant::Nothing => wanted,
+                // Chef unmounts whatever is at the directory of a removed entry, and changes the mode of whatever is at that of a new one.
+                _ => wanted.filter(|entry| stays(entry)),
+            };
+            entries.extend(offered.cloned());
+        }
+        (entries, corrections)
+    }
+
+    /// With `includes_drift`, in every directory. `region` is called only for a line that must be written.
+    pub fn corrections(
+        &self,
+        directories: &[Directory],
+        includes_drift: bool,
+        region: impl Fn() -> Option<String>,
+    ) -> Corrections {
+        let mut corrections = Corrections::default();
+        for directory in directories.iter().filter(|directory| !directory.is_ignored) {
+            let is_listed = has(&self.owed, directory)
+                || (has(&self.changing, directory) && self.ahead_of.is_none());
+            if is_listed || includes_drift {
+                let (removed, unlisted) = directory.line_corrections();
+                corrections.removed.extend(removed);
+                corrections
+                    .added
+                    .extend(unlisted.and_then(|entry| entry.line(region().as_deref())));
+            } else if let Some(wanted) = &directory.wanted
+                && !directory
+                    .point
+                    .lines
+                    .iter()
+                    .any(|line| wanted.is_named_by(&line.device))
+            {
+                let is_its_line = |line: &FstabLine| {
+                    line.directory == directory.name && wanted.is_named_by(&line.device)
+                };
+                let before = self
+                    .lines_before
+                    .iter()
+                    .filter_map(|text| FstabLine::parse(text));
+                corrections
+                    .added
+                    .extend(before.filter(is_its_line).map(|line| line.text));
+            }
+        }
+        corrections
+    }
+
+    pub fn owes(&self, directory: &Directory) -> bool {
+        has(&self.owed, directory)
+    }
+
+    pub fn owed_mounts(&self, directories: &[Directory]) -> OwedMounts {
+        let owed = || directories.iter().filter(|directory| self.owes(directory));
+        let serious = |directory: &Directory| {
+            directory
+                .compare()
+                .filter(|mount| mount.status.is_serious())
+        };
+        OwedMounts {
+            serious: problems(&owed().filter_map(serious).collect::<Vec<_>>()),
+            is_stuck: owed()
+                .any(|directory| !directory.is_mendable() && serious(directory).is_some()),
+            is_mendable: owed().any(Directory::is_mendable),
+        }
+    }
+}
+
+fn has(list: &[Entry], directory: &Directory) -> bool {
+    list.iter().any(|entry| entry.directory() == directory.name)
+}
+
+fn join(list: &mut Vec<Entry>, entries: impl IntoIterator<Item = Entry>) {
+    for entry in entries {
+        if !list.contains(&entry) {
+            list.push(entry);
+        }
+    }
+}
+
+/// The ledger as any release has stored it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredLedger {
+    mapping: Option<Mapping>,
+    changing: Vec<Entry>,
+    owed: Vec<Entry>,
+    lines_before: Vec<String>,
+    ahead_of: Option<DateTime<Utc>>,
+    // The rest is release 0.2's.
+    seen: Vec<Seen>,
+    other_sections: Map<String, Value>,
+    in_play: Vec<Entry>,
+    missing: Vec<Entry>,
+    left_behind: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Seen {
+    entries: Vec<Entry>,
+}
+
+impl From<StoredLedger> for Ledger {
+    fn from(mut stored: StoredLedger) -> Self {
+        // Release 0.2 promised to leave the others mounted.
+        let missing = &stored.missing;
+        (stored.left_behind).retain(|old| {
+            missing
+                .iter()
+                .any(|entry| entry.directory() == old.directory())
+        });
+        let newest = stored.seen.pop().map(|seen| Mapping {
+            entries: seen.entries,
+            other_sections: stored.other_sections,
+            is_ours: false,
+        });
+        Self {
+            mapping: stored.mapping.or(newest),
+            changing: [stored.changing, stored.in_play].concat(),
+            owed: [stored.owed, stored.missing, stored.left_behind].concat(),
+            lines_before: stored.lines_before,
+            ahead_of: stored.ahead_of,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The cookbook's mapping file, `shared_storages_data.yaml`.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::cluster::yaml;
+use crate::mounts::entry::{Entry, is_null};
+
+/// The sections that the cookbook mounts on a running node.
+const SECTIONS: [&str; 2] = ["efs", "fsx"];
+/// Tells our file from the cookbook's, also after a kill.
+const HEADER: &str =
+    "# Written by pcluster-check-update from the mount table, for the next Chef run.\n";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub entries: Vec<Entry>,
+    /// EBS and RAID, which are passed on as they are.
+    pub other_sections: Map<String, Value>,
+    #[serde(skip)]
+    pub is_ours: bool,
+}
+
+impl Mapping {
+    /// What tells the storage recipe to mount `entries`, or with none, that nothing is mounted.
+    pub fn of(entries: Vec<Entry>) -> Self {
+        let empty = |name: &str| (name.to_owned(), Value::from(""));
+        Self {
+            entries,
+            other_sections: ["ebs", "raid"].map(empty).into_iter().collect(),
+            is_ours: true,
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
+        let Value::Object(mut other_sections) = yaml::parse_verbatim(text)? else {
+            return Err("it is not a YAML mapping".to_owned());
+        };
+        let mut entries = Vec::new();
+        for section in SECTIONS {
+            let items = match other_sections.shift_remove(section) {
+                Some(Value::Array(items)) => items,
+                Some(other) if !other.as_str().is_some_and(is_null) => {
+                    return Err(format!("{section} is not a list"));
+                }
+                _ => continue,
+            };
+            for item in items {
+                entries.push(Entry::new(section, item)?);
+            }
+        }
+        Ok(Self {
+            entries,
+            other_sections,
+            is_ours: text.starts_with(HEADER),
+        })
+    }
+
+    pub fn render(&self) -> String {
+        let mut sections = self.other_sections.clone();
+        for section in SECTIONS {
+            let entries = self.entries.iter().filter(|entry| entry.section == section);
+            sections.insert(
+                section.to_owned(),
+                entries.map(|entry| entry.fields.clone()).collect(),
+            );
+        }
+        let mut text = HEADER.to_owned();
+        for (name, section) in &sections {
+            let items = section.as_array().and_then(|items| {
+                (items
+                    .iter()
+                    .map(|item| item.as_object().filter(|fields| !fields.is_empty())))
+                .collect::<Option<Vec<_>>>()
+            });
+            let Some(items) = items else {
+                let _ = writeln!(text, "{name}: {}", inline(section));
+                continue;
+            };
+            let _ = writeln!(text, "{name}:");
+            for (index, (key, value)) in items.iter().flat_map(|fields| fields.iter().enumerate()) {
+                let dash = if index == 0 { '-' } else { ' ' };
+                let _ = writeln!(text, "  {dash} {key}: {}", inline(value));
+            }
+        }
+        text
+    }
+}
+
+fn inline(value: &Value) -> String {
+    let member = |(key, value)| format!("{key}: {}", inline(value));
+    match value {
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(inline).collect::<Vec<_>>().join(", ")
+        ),
+        Value::Object(members) => format!(
+            "{{{}}}",
+            members.iter().map(member).collect::<Vec<_>>().join(", ")
+        ),
+        scalar => scalar.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rewritten_file_keeps_every_scalar_as_it_was() {
+        let text = "ebs:\n  - volume_id: vol-1\n    mount_dir: /e\nraid:\n  - raid_type: 0\n    raid_vol_array: [\"a\", \"b\"]\n\
+                    efs:\n  - efs_fs_id: fs-1\n    mount_dir: data\n    efs_access_point_id: \n\
+                    fsx:\n  - fsx_fs_id: fs-2\n    mount_dir: /s/\n    fsx_mount_name: 01234567\n    fsx_dns_name: null\n";
+        for saved in [
+            text.to_owned(),
+            format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")),
+        ] {
+            let mapping = Mapping::parse(saved.as_bytes()).unwrap();
+            assert_eq!(mapping.render(), format!("{HEADER}{text}"));
+            let directories: Vec<_> = mapping
+                .entries
+                .iter()
+                .map(|it| it.directory().display().to_string())
+                .collect();
+            assert_eq!(directories, ["/data", "/s"]);
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        let deep = "[".repeat(100_000);
+        for text in [
+            "",
+            "a",
+            "efs: 3",
+            "efs: [x]",
+            "efs: [{mount_dir: /a}]",
+            "a: &x 1\nb: *x",
+            "efs: [",
+            &deep,
+        ] {
+            assert!(Mapping::parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! How an attempt or a mend ends, whether its own tick closes it or a later one.
+
+use crate::chef::chef_log::ChefLog;
+use crate::chef::evidence::Evidence;
+use crate::chef::log_reader::{ChefResult, LogReader};
+use crate::cluster::dna;
+use crate::cluster::shared_dna::{self, SharedDna};
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::failure::Failure;
+use crate::common::paths;
+use crate::common::version::Version;
+use crate::mounts::state;
+use crate::node::failures;
+use crate::node::tick::Outcome;
+use crate::node::watch::Watch;
+use crate::sys::{self, failpoint};
+use crate::update::child::{Child, Ending};
+use crate::update::decision::Goal;
+use crate::update::facts::Facts;
+use crate::update::record::{Phase, Record, Run};
+use crate::update::{attempt, checkpoint, leftovers, saved_files};
+
+/// Ends what an unsuccessful child has left running, and records the result. Returns that, and the next pass's goal.
+pub fn close(
+    cx: &Context,
+    mut facts: Facts,
+    goal: &Goal,
+    mut child: Child,
+    ending: Ending,
+    watch: &mut Watch,
+) -> Result<(Outcome, Goal)> {
+    let Some((attempt, _)) = facts.record.running() else {
+        let _ = failpoint::reach("end", "mend".as_ref());
+        if ending == Ending::Exited(0) {
+            facts.record.forget_action();
+        } else {
+            end_leftovers(cx, &mut facts.record, &mut child);
+        }
+        child.finish(&cx.log);
+        return Ok((close_mend(cx, facts.record, goal, &ending)?, Goal::Report));
+    };
+    let _ = failpoint::reach("end", "action".as_ref());
+    let version = attempt.version.clone();
+    let mut evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
+    if !evidence.is_success() {
+        if ending.is_cut_off() {
+            cx.log
+                .warning(format_args!("{}; ending its processes", ending.of_action()));
+            cx.log.flush();
+        }
+        // Chef's log is read before the kill, to spare a complete run's daemons, and after it, because Chef may finish meanwhile.
+        facts.record.has_chef_completed = evidence.needs_proof && evidence.chef.completed;
+        end_leftovers(cx, &mut facts.record, &mut child);
+    }
+    let output = child.finish(&cx.log);
+    if !evidence.is_success() {
+        let before_kill = evidence;
+        evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
+        evidence.read_output(&output);
+        explain_cut_off(cx, &mut evidence, before_kill);
+    }
+    let next_goal = if evidence.work_is_done() {
+        Goal::MendAfter(version)
+    } else {
+        Goal::Report
+    };
+    Ok((close_attempt(cx, facts, &evidence)?, next_goal))
+}
+
+/// Cleans up after a tick that was killed. The caller holds the lock, so that tick is dead. This
+/// reads no shared storage, so a survivor is ended even while that hangs.
+pub fn close_killed_work(cx: &Context) -> Result<()> {
+    let (mut facts, _damage) = attempt::read_facts(cx)?;
+    let stored = facts.record.clone();
+    let read_chef_log = |run: &Run| match &run.chef_log {
+        Some(mark) => ChefLog::resume(cx, mark.clone()).read(),
+        None => LogReader::default(),
+    };
+    if let Some((_, run)) = stored.running() {
+        // Release 0.1 did not record whether its attempt runs Chef.
+        facts.record.action_runs_chef |=
+            run.chef_log.is_some() && cx.settings.runs_chef(&cx.settings.action());
+        facts.record.has_chef_completed = read_chef_log(run)
+            .own_run()
+            .is_some_and(|run| run.result().completed);
+    }
+    let mut unannounced = stored.action_group.as_ref();
+    let ended = leftovers::end(cx, &mut facts.record, |time| {
+        if let Some(leader) = unannounced.take() {
+            cx.log.warning(format_args!(
+                "Ending process group {}, and all else that is left from an earlier action",
+                leader.pid
+            ));
+            cx.log.flush();
+        }
+        std::thread::sleep(time);
+    });
+    if stored
+        .mend
+        .as_ref()
+        .is_some_and(|mend| mend.run().is_some())
+    {
+        let _ = close_mend(cx, facts.record, &Goal::Due, &Ending::NeverFinished)?;
+    } else if ended.is_ok()
+        && let Some((attempt, run)) = stored.running()
+    {
+        cx.log.warning(format_args!(
+            "Attempt {} at {} never finished",
+            attempt.number, attempt.version
+        ));
+        let evidence = gather_evidence(
+            cx,
+            &facts,
+            &attempt.version,
+            &Ending::NeverFinished,
+            &read_chef_log(run),
+        );
+        if run.is_at_gate {
+            return discard_attempt(cx, facts, &evidence);
+        }
+        if evidence.work_is_done() {
+            cx.log
+                .info("Its Chef run had completed, so its changes to the mounts stand");
+        }
+        let _ = close_attempt(cx, facts, &evidence)?;
+    } else if facts.record != stored {
+        attempt::record_file(cx).store(&facts.record)?;
+    }
+    ended
+}
+
+/// What a failed child left running would overlap with the retry. A survivor stays on record.
+fn end_leftovers(cx: &Context, record: &mut Record, child: &mut Child) {
+    if let Err(error) = leftovers::end(cx, record, |time| child.linger(time, &cx.log)) {
+        cx.log.warning(error);
+    }
+}
+
+/// Reads how the attempt at `version` came out, and writes nothing.
+pub fn gather_evidence(
+    cx: &Context,
+    facts: &Facts,
+    version: &Version,
+    ending: &Ending,
+    chef_log: &LogReader,
+) -> Evidence {
+    let mut evidence = Evidence::new(
+        version.clone(),
+        ending.clone(),
+        facts.record.action_runs_chef,
+        chef_log,
+    );
+    if evidence.needs_proof {
+        evidence.dna_version = dna::read_or_empty(cx).config_version();
+        evidence.mapping_problem = state::ledger_after(cx, facts, &evidence).1;
+        let path = cx.path(paths::CHEF_LOG);
+        if !evidence.chef.completed && fs2::free_space(&path).is_ok_and(|bytes| bytes == 0) {
+            evidence.stray_fatal.get_or_insert(format!(
+                "{} cannot be written: No space left on device",
+                path.display()
+            ));
+        }
+    }
+    evidence
+}
+
+/// Says what an action that was stopped had been doing, or waiting for.
+fn explain_cut_off(cx: &Context, evidence: &mut Evidence, before_kill: Evidence) {
+    if !evidence.needs_proof {
+        return;
+    }
+    let is_cut_off = evidence.ending.is_cut_off();
+    // A Chef that we stop logs that as its fatal error, which hides what it was doing.
+    if before_kill.has_begun && before_kill.chef == ChefResult::default() {
+        (evidence.chef.fatal, evidence.activity) = (None, before_kill.activity);
+        if is_cut_off {
+            evidence.stray_fatal = None;
+        }
+    }
+    if is_cut_off
+        && !evidence.has_begun
+        && let Ok(SharedDna::NotYet(problem)) =
+            shared_dna::read_template(cx, &dna::read_or_empty(cx), &evidence.target)
+    {
+        evidence.shared_dna_problem = Some(format!("{problem}; {}", dna::REMEDY));
+    }
+}
+
+fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<Outcome> {
+    let (version, failure) = (&evidence.target, evidence.failure(sys::now()));
+    if evidence.needs_proof {
+        facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
+    }
+    let mut summary = "the action succeeded".to_owned();
+    if let (Some(attempt), Some(failure)) = (&facts.record.attempt, &failure) {
+        summary = format!(
+            "attempt {} at {version} failed: {}",
+            attempt.number, failure.reason
+        );
+        failures::add(cx, failures::incident(cx, attempt, failure));
+    }
+    let is_success = failure.is_none();
+    let settled = if evidence.work_is_done() {
+        saved_files::settle(cx, version)
+    } else {
+        Ok(())
+    };
+    if let Err(error) =
+        settled.and_then(|()| attempt::record_end(cx, facts.record, &evidence.ending, failure))
+    {
+        return Err(Error::Unrecorded {
+            outcome: summary,
+            source: Box::new(error),
+        });
+    }
+    if !is_success {
+        return Ok(Outcome::failed(summary));
+    }
+    cx.log
+        .info(format_args!("The action succeeded; {version} is applied"));
+    Ok(Outcome::Success)
+}
+
+/// Forgets an attempt that was killed at a rollout's gate, so that the gate still holds the node.
+/// Its action may just have started all the same, so the checkpoint is emptied.
+fn discard_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<()> {
+    checkpoint::empty(cx)?;
+    facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
+    facts.record.attempt = None;
+    attempt::record_file(cx).store(&facts.record)
+}
+
+/// A failed mend fails the tick only if it was asked for. Otherwise the next pass judges by what is still owed.
+fn close_mend(cx: &Context, mut record: Record, goal: &Goal, ending: &Ending) -> Result<Outcome> {
+    let cause = match ending {
+        Ending::Exited(0) => None,
+        Ending::Superseded(_) => {
+            cx.log.info(format_args!("The mend {ending}"));
+            None
+        }
+        Ending::StepFailed { cause, .. } => Some(cause.clone()),
+        _ => Some(format!("it {ending}")),
+    };
+    match (&cause, &mut record.mend) {
+        (Some(cause), Some(mend)) => mend.fail(Failure::of_mend(cause, sys::now()), Phase::Failed),
+        _ => record.mend = None,
+    }
+    attempt::record_file(cx).store(&record)?;
+    match (cause, goal) {
+        (Some(cause), Goal::Mend { .. }) => {
+            return Ok(Outcome::failed(format_args!("the mend failed: {cause}")));
+        }
+        (Some(cause), _) => cx.log.warning(format_args!("The mend failed: {cause}")),
+        (None, _) => {}
+    }
+    Ok(Outcome::Success)
+}

@@ -1,0 +1,328 @@
+//! What Slurm's prolog does before a job starts on this node. `readiness` decides.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+
+use crate::cluster::incident::Incident;
+use crate::cluster::status::{State, Status};
+use crate::cluster::{dna, history, prolog_flags, refusals, slurm};
+use crate::common::context::Context;
+use crate::common::error::Result;
+use crate::common::flags::SettingFlags;
+use crate::common::lock::{Claim, Lock};
+use crate::common::paths;
+use crate::common::settings::DuringJobs;
+use crate::common::systemd::{self, SERVICE, TIMER};
+use crate::common::trigger::Trigger;
+use crate::common::version::or_empty;
+use crate::jobs::sinfo::JobId;
+use crate::jobs::{self, Waiting, sleeping};
+use crate::node::admission;
+use crate::node::check::{self, CheckFlags};
+use crate::node::readiness::{PrologStep, Readiness, Situation, judge};
+use crate::node::snapshot::Snapshot;
+use crate::node::stock_run::{EarlyResult, StockRun};
+use crate::sys::time::format_duration;
+use crate::sys::{self, raw};
+use crate::update::attempt;
+use crate::update::decision::{Decision, Goal};
+
+const POLL_EVERY: Duration = Duration::from_millis(100);
+/// The last fifth of the timeout, but no more than this, is for a last look and a refusal.
+const LONGEST_RESERVE: Duration = Duration::from_secs(5);
+/// On hung storage the service's tick takes longer, and the job need not wait for that.
+const FALLS_ASLEEP_WITHIN: Duration = Duration::from_secs(2);
+
+pub enum PrologAnswer {
+    Start,
+    /// The job starts without the version, although nothing holds the node.
+    Warning(String),
+    Refusal(String),
+}
+
+pub struct Prolog<'a> {
+    cx: &'a Context,
+    job: JobId,
+    /// For the tick that it forks where systemd is not running.
+    flags: &'a SettingFlags,
+    waits_until: Instant,
+    waiting: Option<Waiting>,
+}
+
+impl<'a> Prolog<'a> {
+    pub fn run(cx: &'a Context, job: JobId, flags: &'a SettingFlags) -> Result<PrologAnswer> {
+        let timeout = cx.settings.prolog_timeout;
+        let waits_until = Instant::now() + timeout - LONGEST_RESERVE.min(timeout / 5);
+        let mut prolog = Self {
+            cx,
+            job,
+            flags,
+            waits_until,
+            waiting: None,
+        };
+        let mut answer = prolog.admit()?;
+        // A tick claims and then looks for jobs. This is the reverse, so one sees the other.
+        if matches!(answer, PrologAnswer::Start) && attempt::is_at_work(cx) {
+            answer = prolog.admit()?;
+        }
+        if cx.settings.during_jobs == DuringJobs::Wait
+            && !matches!(answer, PrologAnswer::Refusal(_))
+        {
+            prolog.put_service_to_sleep()?;
+        }
+        Ok(answer)
+    }
+
+    fn admit(&mut self) -> Result<PrologAnswer> {
+        let answer = self.await_version();
+        if !matches!(answer, Ok(PrologAnswer::Refusal(_))) {
+            jobs::note(self.cx, self.job)?;
+        }
+        answer
+    }
+
+    fn await_version(&mut self) -> Result<PrologAnswer> {
+        let (cx, began) = (self.cx, sys::now());
+        let (mut ticks, mut turn, mut obstacle) = (0, None, None);
+        loop {
+            let mut node = Snapshot::read_without_lock(cx)?;
+            node.facts.is_held_by_job = jobs::hold_updates(cx, Some(self.job));
+            let (mut status, mut readiness) = self.read_readiness(&node)?;
+            let mut stock_run = StockRun::follow(cx, &node.facts);
+            let mut unrecorded = None;
+            let is_on_record = attempt::is_supervised(&node.facts.record);
+            if !is_on_record && Claim::is_taken(cx) {
+                readiness = Readiness::Applying;
+            } else if matches!(readiness, Readiness::Applying | Readiness::Retrying) {
+                match stock_run.as_mut().and_then(|run| run.read_result(cx)) {
+                    Some(EarlyResult::Applied) => readiness = Readiness::Ready,
+                    Some(EarlyResult::Failed(incident)) => {
+                        (readiness, status.reason) =
+                            (Readiness::Failed, Some(incident.reason.clone()));
+                        unrecorded = Some(incident);
+                    }
+                    None => {}
+                }
+            }
+            let publish = node.facts.trigger.clone().unwrap_or_default();
+            if turn.is_none() && !matches!(readiness, Readiness::Ready | Readiness::Unknown) {
+                obstacle = self.obstacle_to_waiting();
+            }
+            if obstacle.is_none() && readiness.has_failed() {
+                obstacle = self.lack_of_slot(refusals::is_one_left(cx, &publish));
+            }
+            let attempts = node
+                .facts
+                .record
+                .attempt
+                .iter()
+                .chain(&node.facts.record.mend);
+            let situation = Situation {
+                readiness,
+                is_powerless: obstacle.is_some(),
+                has_turn: turn.is_some(),
+                ticks,
+                has_seen_a_failure: attempts
+                    .flat_map(|attempt| &attempt.last_failure)
+                    .any(|failure| failure.at >= began),
+                is_late: self.is_late(),
+            };
+            let trouble = self.trouble(&status, readiness);
+            let warning = |obstacle| match obstacle {
+                Some(obstacle) => PrologAnswer::Warning(format!("{trouble}; {obstacle}")),
+                None => PrologAnswer::Warning(trouble.clone()),
+            };
+            match judge(situation) {
+                PrologStep::Start => return Ok(PrologAnswer::Start),
+                PrologStep::StartWithWarning => return Ok(warning(obstacle)),
+                PrologStep::Refuse => {
+                    return Ok(match self.prepare_refusal(&publish, unrecorded) {
+                        None => PrologAnswer::Refusal(trouble),
+                        obstacle => warning(obstacle),
+                    });
+                }
+                PrologStep::AwaitTurn => turn = Some(self.await_turn(&status)?),
+                PrologStep::AwaitWork => self.wait_while(|| {
+                    attempt::is_at_work(cx)
+                        && self.is_work_on_record() == is_on_record
+                        && !stock_run.as_mut().is_some_and(StockRun::has_new_result)
+                }),
+                PrologStep::HaveTickRun => {
+                    ticks += 1;
+                    self.have_tick_run(self.waits_until, || self.is_work_on_record());
+                    // It may have found the lock taken, by a tick that is about to start the action.
+                    std::thread::sleep(POLL_EVERY.min(self.time_left()));
+                }
+            }
+        }
+    }
+
+    /// Decides as the tick does. A stored fault counts only while the node has work to do.
+    fn read_readiness(&self, node: &Snapshot) -> Result<(Status, Readiness)> {
+        let decision = admission::foresee(self.cx, node, &Goal::Due, Some(self.job))?;
+        let mut status = node.status(self.cx, &decision);
+        if status.state == State::UpToDate {
+            return Ok((status, Readiness::Ready));
+        }
+        if !matches!(decision, Decision::Rest(_)) {
+            status = node.with_stored_fault(self.cx, status);
+        }
+        let in_dna = dna::read_unless_head_node(self.cx)?.config_version();
+        let booted_with = node.facts.booted_with(in_dna.as_ref());
+        let readiness = Readiness::of(&status, &decision, booted_with, node.facts.is_held_by_job);
+        Ok((status, readiness))
+    }
+
+    fn wait_while(&self, mut condition: impl FnMut() -> bool) {
+        while condition() && !self.is_late() {
+            std::thread::sleep(POLL_EVERY);
+        }
+    }
+
+    fn trouble(&self, status: &Status, readiness: Readiness) -> String {
+        let version = or_empty(status.target_version.as_ref());
+        let reason = status.reason.as_deref().unwrap_or_default();
+        match readiness {
+            Readiness::Ready | Readiness::Unknown => reason.to_owned(),
+            _ if readiness.has_failed() => format!("this node has failed at {version}: {reason}"),
+            _ if self.is_late() => format!(
+                "{version} is still not applied after {}",
+                format_duration(self.cx.settings.prolog_timeout)
+            ),
+            _ => format!("{version} is not applied"),
+        }
+    }
+
+    fn obstacle_to_waiting(&self) -> Option<String> {
+        let may_be_in_mid_job =
+            "so the job may have been running for long, and the prolog only notes it";
+        match slurm::runs_prologs_at_allocation(self.cx) {
+            Ok(true) => self
+                .is_timer_stopped()
+                .then(|| format!("{TIMER} is not active")),
+            Ok(false) => Some(format!(
+                "slurm.conf lacks PrologFlags=Alloc, {may_be_in_mid_job}"
+            )),
+            Err(error) => Some(format!(
+                "nothing shows PrologFlags=Alloc ({error}), {may_be_in_mid_job}"
+            )),
+        }
+    }
+
+    /// Takes one of the fleet's slots for a refusal. Returns what forbids the refusal, if anything does.
+    fn prepare_refusal(&self, publish: &Trigger, unrecorded: Option<Incident>) -> Option<String> {
+        // slurm.conf may have been changed since slurmctld read it.
+        match slurm::ask(self.cx, "scontrol", &["show", "config"]) {
+            Ok(answer) if prolog_flags::in_answer(&answer) => {}
+            Ok(_) => return Some("slurmctld runs without PrologFlags=Alloc".to_owned()),
+            Err(error) => {
+                return Some(format!(
+                    "slurmctld has not confirmed PrologFlags=Alloc: {error}"
+                ));
+            }
+        }
+        // The node may be replaced before its tick has recorded the failure.
+        if let Some(incident) = unrecorded
+            && let Err(error) = history::add(self.cx, incident)
+        {
+            return Some(error.to_string());
+        }
+        self.lack_of_slot(refusals::take(self.cx, publish))
+    }
+
+    fn lack_of_slot(&self, has_one: Result<bool>) -> Option<String> {
+        let most = self.cx.settings.max_refusals;
+        match has_one {
+            Ok(true) => None,
+            Ok(false) => Some(format!(
+                "no more nodes may be given up, as max_refusals is {most}"
+            )),
+            Err(error) => Some(error.to_string()),
+        }
+    }
+
+    /// Many jobs can start at once, and one tick serves them all.
+    fn await_turn(&mut self, status: &Status) -> Result<Option<Lock>> {
+        self.mark_as_waiting()?;
+        jobs::forget(self.cx, |job| job == self.job)?;
+        let version = or_empty(status.target_version.as_ref());
+        self.cx.log.stop_holding_back();
+        self.cx
+            .log
+            .info(format_args!("Job {} waits for {version}", self.job));
+        self.cx.log.flush();
+        Ok(Lock::take_within(self.cx, paths::PROLOG_LOCK, self.time_left()).ok())
+    }
+
+    fn mark_as_waiting(&mut self) -> Result<()> {
+        if self.waiting.is_none() {
+            self.waiting = Some(Waiting::begin(self.cx, self.job)?);
+        }
+        Ok(())
+    }
+
+    /// The service's tick also tells the head node why this node will be slow to answer.
+    fn put_service_to_sleep(&mut self) -> Result<()> {
+        if sleeping::is_asleep(self.cx) || attempt::is_at_work(self.cx) || self.is_timer_stopped() {
+            return Ok(());
+        }
+        self.mark_as_waiting()?;
+        let until = self.waits_until.min(Instant::now() + FALLS_ASLEEP_WITHIN);
+        self.have_tick_run(until, || false);
+        // A tick that began before the job was noted does not sleep.
+        if systemd::is_running(self.cx) && !sleeping::is_asleep(self.cx) {
+            self.have_tick_run(until, || false);
+        }
+        Ok(())
+    }
+
+    /// An admin, or ParallelCluster during the bootstrap, holds a node in this way.
+    fn is_timer_stopped(&self) -> bool {
+        systemd::is_running(self.cx)
+            && !systemd::timer_state(self.cx).is_ok_and(|state| state == "active")
+    }
+
+    fn is_work_on_record(&self) -> bool {
+        let record = attempt::record_file(self.cx).load_if_usable();
+        record.is_some_and(|record| attempt::is_supervised(&record))
+    }
+
+    fn time_left(&self) -> Duration {
+        self.waits_until.saturating_duration_since(Instant::now())
+    }
+
+    fn is_late(&self) -> bool {
+        self.time_left().is_zero()
+    }
+
+    /// Has a tick run, and waits for its end or for `is_enough`. The tick must outlive this process,
+    /// and must not belong to slurmd. Its result is in the records.
+    fn have_tick_run(&self, until: Instant, is_enough: impl Fn() -> bool) {
+        let began = Instant::now();
+        let wait = |has_ended: &mut dyn FnMut() -> bool| {
+            while !has_ended()
+                && !is_enough()
+                && !sleeping::is_asleep(self.cx)
+                && Instant::now() < until
+            {
+                std::thread::sleep((began.elapsed() / 4).clamp(POLL_EVERY / 20, POLL_EVERY));
+            }
+        };
+        if !systemd::is_running(self.cx) {
+            let child = raw::fork_without_files(|| {
+                let _ = nix::unistd::setsid();
+                check::run(self.flags, CheckFlags::default());
+            });
+            if let Ok(child) = child {
+                wait(&mut || {
+                    waitpid(child, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive)
+                });
+            }
+        } else if let Ok(mut start) =
+            systemd::start_systemctl(self.cx, &["start", SERVICE], Duration::MAX)
+        {
+            wait(&mut || start.has_ended());
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! All that a node knows of itself at one moment.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::chef::adoption;
+use crate::cluster::status::Status;
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::failure::FailureKind;
+use crate::common::json::Format;
+use crate::common::records::RecordFile;
+use crate::common::{identity, trigger};
+use crate::jobs;
+use crate::mounts::ledger::Ledger;
+use crate::mounts::state::{self, MountState};
+use crate::node::view;
+use crate::sys::{self, process};
+use crate::update::decision::Decision;
+use crate::update::facts::{Adoption, Facts};
+use crate::update::{attempt, checkpoint};
+
+pub struct Snapshot {
+    pub facts: Facts,
+    /// `None` where the mounts are not compared. The error says why they cannot be.
+    pub mounts: Result<Option<MountState>, String>,
+    /// The records that cannot be read.
+    pub damage: Vec<String>,
+    /// Why the trigger or the checkpoint cannot be read.
+    pub fault: Option<Error>,
+}
+
+/// The node's own trouble that stopped the last tick, for `status` and the prolog.
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub format: Format,
+    pub cause: String,
+}
+
+/// The file is under /run, because the fault may be that the disk cannot be written.
+pub fn fault_file(cx: &Context) -> RecordFile<Fault> {
+    RecordFile::volatile(cx, "fault.json")
+}
+
+impl Snapshot {
+    /// Reads the records, the trigger, the checkpoint and the mounts. Writes nothing.
+    pub fn read(cx: &Context) -> Result<Self> {
+        let (mut facts, mut damage) = attempt::read_facts(cx)?;
+        if let Err(error) = Ledger::from_stored(&facts.record.mounts) {
+            damage.push(format!(
+                "cannot read the mounts in state.json: {error}; it counts as an unfinished attempt"
+            ));
+            (facts.record.was_damaged, facts.record.mounts) = (true, Value::Null);
+        }
+        let fault = read_trigger_and_checkpoint(cx, &mut facts).err();
+        facts.has_unreadable_input = fault.is_some();
+        facts.is_held_by_job = jobs::hold_updates(cx, None);
+        if facts.is_new_node() && fault.is_none() {
+            facts.adoption = facts.target().map(|target| adoption::consider(cx, target));
+        }
+        let mut node = Self {
+            facts,
+            mounts: Ok(None),
+            damage,
+            fault,
+        };
+        node.read_mounts(cx);
+        Ok(node)
+    }
+
+    /// As `read`, for a caller that does not hold the lock. A tick writes the record before and after
+    /// it changes the checkpoint, so an unchanged record means that the two agree.
+    pub fn read_without_lock(cx: &Context) -> Result<Self> {
+        for _ in 0..5 {
+            let node = Self::read(cx)?;
+            if node.fault.is_some() || attempt::read_facts(cx)?.0.record == node.facts.record {
+                return Ok(node);
+            }
+        }
+        Self::read(cx)
+    }
+
+    fn read_mounts(&mut self, cx: &Context) {
+        self.mounts = MountState::read(cx, &self.facts);
+        self.facts.owed_mounts = state::owed(cx, &self.facts, &self.mounts);
+    }
+
+    pub fn mount_state(&self) -> Option<&MountState> {
+        self.mounts.as_ref().ok()?.as_ref()
+    }
+
+    /// Corrects the owed lines of /etc/fstab, unless a pause holds the node, and stores the ledger if it has changed.
+    pub fn write_fstab_and_ledger(&mut self, cx: &Context) -> Result<()> {
+        if self.fault.is_some() {
+            return Ok(());
+        }
+        let stored = self.facts.record.clone();
+        if self.facts.pause_at(sys::now()).is_none()
+            && let Some(mounts) = self.mount_state()
+            && let Some(ledger) = mounts.write_owed_lines(cx)
+        {
+            self.facts.record.mounts = ledger.to_stored();
+            self.read_mounts(cx);
+        }
+        let ledger = match &self.mounts {
+            Ok(Some(mounts)) => mounts.ledger.clone(),
+            Ok(None) => Ledger {
+                owed: Vec::new(),
+                ..Ledger::from_stored(&stored.mounts).unwrap_or_default()
+            },
+            Err(problem) => {
+                cx.log.warning(problem);
+                return Ok(());
+            }
+        };
+        let record = &mut self.facts.record;
+        record.mounts = ledger.to_stored();
+        if ledger.owed.is_empty() {
+            record.mend = None;
+        }
+        if *record == stored {
+            Ok(())
+        } else {
+            attempt::record_file(cx).store(record)
+        }
+    }
+
+    pub fn log_inputs(&self, cx: &Context) {
+        let (log, path) = (&cx.log, cx.settings.trigger_file.display());
+        for damage in &self.damage {
+            log.warning(damage);
+        }
+        let Some(trigger) = &self.facts.trigger else {
+            return;
+        };
+        let exists = trigger.modified_at.is_some();
+        log.info(format_args!(
+            "Trigger {path} {}",
+            if exists { "exists" } else { "does not exist" }
+        ));
+        let Some(version) = &trigger.version else {
+            if exists {
+                log.info("Trigger is empty");
+            } else if self.facts.is_trigger_gone() {
+                log.warning(format_args!("{path}: {}", view::TRIGGER_IS_GONE));
+            }
+            return;
+        };
+        log.info(format_args!("Trigger holds {version}"));
+        if self.fault.is_none() {
+            log.info(format_args!("Checkpoint {}", self.facts.checkpoint));
+        }
+        if let Some(Adoption::Never(why)) = self.facts.adoption {
+            log.info(format_args!(
+                "This new node does not adopt {version}: {why}"
+            ));
+        }
+    }
+
+    /// The node's status, given what a tick does about it.
+    pub fn status(&self, cx: &Context, decision: &Decision) -> Status {
+        self.status_with(cx, &self.facts, decision)
+    }
+
+    /// As `status`, were these the facts.
+    pub fn status_with(&self, cx: &Context, facts: &Facts, decision: &Decision) -> Status {
+        let is_supervised = attempt::is_supervised(&facts.record);
+        let status = Status {
+            program_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            boot_id: process::current_boot().ok(),
+            jobs_running: jobs::hold_updates(cx, None),
+            during_jobs: Some(cx.settings.during_jobs),
+            mounts: self.mount_state().map(MountState::compare),
+            mends_mounts: cx.settings.mend_mounts,
+            ..view::status(
+                identity::name(cx),
+                facts,
+                decision,
+                is_supervised,
+                sys::now(),
+            )
+        };
+        match &self.fault {
+            Some(fault) => status.stopped_by(fault.kind(), fault),
+            None => status,
+        }
+    }
+
+    /// For `status` and the prolog: a fault that stopped the last tick lasts until a tick gets past it.
+    pub fn with_stored_fault(&self, cx: &Context, status: Status) -> Status {
+        if self.fault.is_none()
+            && !attempt::is_supervised(&self.facts.record)
+            && let Some(stored) = fault_file(cx).load_if_usable()
+        {
+            return status.stopped_by(Some(FailureKind::Local), stored.cause);
+        }
+        status
+    }
+}
+
+/// One worker reads both, to save a fork.
+fn read_trigger_and_checkpoint(cx: &Context, facts: &mut Facts) -> Result<()> {
+    let path = &cx.settings.checkpoint_file;
+    let (trigger, worker) = match trigger::read_and_continue(cx, |sender| {
+        sender.send(checkpoint::read_in_worker(path))
+    }) {
+        Ok(read) => read,
+        Err(error) => {
+            facts.checkpoint = checkpoint::read(cx).unwrap_or_default();
+            return Err(error);
+        }
+    };
+    facts.trigger = Some(trigger);
+    match worker.receive_last() {
+        Ok(checkpoint) => facts.checkpoint = checkpoint,
+        // With nothing published, only the report needs the checkpoint.
+        Err(_) if facts.target().is_none() => {}
+        Err(error) => return Err(checkpoint::unreadable(path)(error)),
+    }
+    Ok(())
+}

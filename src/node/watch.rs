@@ -1,0 +1,165 @@
+//! What a tick does while its child runs: it reports progress, and cuts a mend off for a new version.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::chef::chef_log::ChefLog;
+use crate::chef::evidence::last_meaningful;
+use crate::chef::log_reader::LogReader;
+use crate::cluster::status::{State, Status};
+use crate::common::context::Context;
+use crate::common::error::Result;
+use crate::common::json::Format;
+use crate::common::records::RecordFile;
+use crate::common::trigger::{self, Trigger};
+use crate::common::version::Version;
+use crate::node::plan::{Plan, Program};
+use crate::node::reporter::Reporting;
+use crate::node::snapshot::Snapshot;
+use crate::sys;
+use crate::sys::process::ProcessIdentity;
+use crate::sys::text::shorten;
+use crate::sys::time::format_duration;
+use crate::sys::worker::Worker;
+use crate::update::child::{Child, Ending};
+use crate::update::decision::{Decision, Work};
+use crate::update::transcript::Transcript;
+
+/// Thousands of nodes write to one file server, so news of progress is rationed.
+const REPORT_EVERY: Duration = Duration::from_secs(29);
+/// With `kill_grace`, a mend gives way within 30 s.
+const READ_TRIGGER_EVERY: Duration = Duration::from_secs(10);
+const MAX_ACTIVITY_BYTES: usize = 256;
+
+/// What a running action is doing, for `status`.
+#[derive(Serialize, Deserialize)]
+pub struct Activity {
+    pub format: Format,
+    pub action: ProcessIdentity,
+    pub text: Option<String>,
+}
+
+pub fn activity_file(cx: &Context) -> RecordFile<Activity> {
+    RecordFile::volatile(cx, "activity.json")
+}
+
+pub struct Watch<'a> {
+    cx: &'a Context,
+    chef_log: Option<ChefLog>,
+    activity: Activity,
+    /// As it was last reported.
+    status: Status,
+    reporting: Option<Reporting>,
+    next_report: Instant,
+    /// For a mend: the trigger as it was at the start.
+    trigger: Option<Trigger>,
+    trigger_reader: Option<Worker>,
+    next_trigger_read: Instant,
+}
+
+impl<'a> Watch<'a> {
+    /// Logs the start, and begins its report. The child does not wait for that.
+    pub fn start(cx: &'a Context, node: &Snapshot, plan: &Plan, child: &Child) -> Result<Self> {
+        let status = node.status(cx, &Decision::Start(plan.work.clone()));
+        let limit = format_duration(plan.limit);
+        cx.log.info(match &plan.program {
+            Program::Action { action, .. } => format!(
+                "Attempt {}: running {action}, for at most {limit}",
+                status.attempts
+            ),
+            Program::Mend(_) => format!("Mending the mounts, for at most {limit}"),
+        });
+        cx.log.flush();
+        let mark = node
+            .facts
+            .record
+            .running()
+            .and_then(|(_, run)| run.chef_log.clone());
+        Ok(Self {
+            cx,
+            chef_log: mark.map(|mark| ChefLog::resume(cx, mark)),
+            activity: Activity {
+                format: Format,
+                action: child.identity.clone(),
+                text: None,
+            },
+            reporting: Reporting::start_if_changed(cx, status.clone())?,
+            status,
+            next_report: Instant::now() + REPORT_EVERY,
+            trigger: if plan.work == Work::Mend {
+                node.facts.trigger.clone()
+            } else {
+                None
+            },
+            trigger_reader: None,
+            next_trigger_read: Instant::now() + READ_TRIGGER_EVERY,
+        })
+    }
+
+    /// Returns an ending if the child must be cut off.
+    pub fn poll(&mut self, output: &Transcript) -> Option<Ending> {
+        if self.status.state == State::Applying {
+            self.note_activity(output);
+            self.report_activity();
+        }
+        self.poll_trigger().map(Ending::Superseded)
+    }
+
+    /// The attempt's part of Chef's log, up to now.
+    pub fn read_chef_log(&mut self) -> LogReader {
+        self.chef_log
+            .as_mut()
+            .map(ChefLog::read)
+            .unwrap_or_default()
+    }
+
+    pub fn await_report(&mut self) {
+        if let Some(reporting) = self.reporting.take() {
+            reporting.finish(self.cx);
+        }
+    }
+
+    /// Stores what Chef is doing, or else the child's last words.
+    fn note_activity(&mut self, output: &Transcript) {
+        let (of_chef, last_lines) = (self.read_chef_log().activity(), output.last_lines());
+        let text = of_chef.as_deref().or(last_meaningful(&last_lines));
+        let text = text.map(|text| shorten(text, MAX_ACTIVITY_BYTES));
+        if text != self.activity.text {
+            self.activity.text = text;
+            // Only `status` reads this, so a failure is of no consequence.
+            let _ = activity_file(self.cx).store(&self.activity);
+        }
+    }
+
+    fn report_activity(&mut self) {
+        let is_due =
+            self.activity.text != self.status.activity && Instant::now() >= self.next_report;
+        if is_due && self.reporting.as_ref().is_none_or(Reporting::is_ready) {
+            self.await_report();
+            self.status.activity.clone_from(&self.activity.text);
+            self.status.updated_at = Some(sys::now());
+            self.reporting =
+                Reporting::start_if_changed(self.cx, self.status.clone()).unwrap_or_default();
+            self.next_report = Instant::now() + REPORT_EVERY;
+        }
+    }
+
+    /// The version that has been published since a mend began. This never waits for shared storage.
+    fn poll_trigger(&mut self) -> Option<Version> {
+        let before = self.trigger.as_ref()?;
+        if let Some(reader) = self.trigger_reader.take_if(|reader| reader.is_ready()) {
+            let after: Trigger = reader.receive_last().ok()?;
+            return after.version_replacing(before).cloned();
+        }
+        if self.trigger_reader.is_none() && Instant::now() >= self.next_trigger_read {
+            let path = &self.cx.settings.trigger_file;
+            let reader = Worker::start(self.cx.limit(path), |sender| {
+                sender.send(trigger::read_in_worker(path))
+            });
+            self.trigger_reader = reader.ok();
+            self.next_trigger_read = Instant::now() + READ_TRIGGER_EVERY;
+        }
+        None
+    }
+}

@@ -1,0 +1,142 @@
+//! What an attempt or a mend writes as it starts and as it ends. The order of the writes makes a kill safe.
+
+use std::time::Duration;
+
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::failure::Failure;
+use crate::common::hold::Pause;
+use crate::common::lock::Claim;
+use crate::common::records::RecordFile;
+use crate::common::version::Version;
+use crate::sys::{self, atomic, process};
+use crate::update::checkpoint;
+use crate::update::child::{Child, Ending};
+use crate::update::decision::{Decision, Work};
+use crate::update::facts::Facts;
+use crate::update::record::{Attempt, Phase, Record, Run};
+
+pub fn record_file(cx: &Context) -> RecordFile<Record> {
+    RecordFile::new(cx, "state.json", atomic::PUBLIC)
+}
+
+pub fn pause_file(cx: &Context) -> RecordFile<Pause> {
+    RecordFile::new(cx, "pause.json", atomic::CONTENDED)
+}
+
+/// The facts that the local records hold, and which of those are damaged. Damage never stops an update.
+pub fn read_facts(cx: &Context) -> Result<(Facts, Vec<String>)> {
+    let (mut facts, mut damage) = (Facts::default(), Vec::new());
+    match record_file(cx).load_unless_damaged()? {
+        Ok(record) => facts.record = record.unwrap_or_default(),
+        Err(error) => {
+            facts.record.was_damaged = true;
+            damage.push(format!("{error}; it counts as an unfinished attempt"));
+        }
+    }
+    match pause_file(cx).load_unless_damaged()? {
+        Ok(pause) => facts.pause = pause,
+        Err(error) => damage.push(format!("{error}; updates are not paused")),
+    }
+    Ok((facts, damage))
+}
+
+/// Whether the process that runs the record's attempt or mend is alive.
+pub fn is_supervised(record: &Record) -> bool {
+    let mut runs = record
+        .attempt
+        .iter()
+        .chain(&record.mend)
+        .filter_map(Attempt::run);
+    runs.any(|run| process::is_alive(&run.supervisor))
+}
+
+/// Whether a tick is about to start an attempt or a mend, or runs one.
+pub fn is_at_work(cx: &Context) -> bool {
+    Claim::is_taken(cx)
+        || record_file(cx)
+            .load_if_usable()
+            .is_some_and(|record| is_supervised(&record))
+}
+
+/// A run that this process supervises from now on.
+pub fn run_from_now(limit: Duration) -> Result<Run> {
+    let supervisor = process::identify(std::process::id()).map_err(Error::NoProcess)?;
+    Ok(Run::new(supervisor, sys::now(), limit))
+}
+
+/// The record once `work` has begun. `in_dna` is the version in the node's dna.
+pub fn started(facts: &Facts, work: &Work, in_dna: Option<&Version>, run: Run) -> Record {
+    let (record, applied_version) = (&facts.record, facts.applied_version().cloned());
+    let Work::Update(version, _) = work else {
+        let version = applied_version.unwrap_or_else(Version::none);
+        return Record {
+            mend: Some(Attempt::begin(version, record.mend.as_ref(), run)),
+            ..record.clone()
+        };
+    };
+    let attempt = Attempt {
+        is_at_boot_version: facts.booted_with(in_dna) == Some(version),
+        after_failure_of: facts.failed_before(version).cloned(),
+        ..Attempt::begin(version.clone(), facts.attempt_at(version), run)
+    };
+    Record {
+        applied_version,
+        was_damaged: record.was_damaged,
+        attempt: Some(attempt),
+        mounts: record.mounts.clone(),
+        ..Record::default()
+    }
+}
+
+/// Stores `record` with the waiting child in it. One write holds both, so whoever finds the attempt can end its processes.
+pub fn record_start(cx: &Context, mut record: Record, child: &Child) -> Result<Record> {
+    record.action_group = Some(child.identity.clone());
+    record.action_service = process::service(child.identity.pid);
+    record_file(cx).store(&record)?;
+    Ok(record)
+}
+
+/// Closes the record's attempt. The record is written last: until then a kill leaves an unfinished attempt, which runs again.
+pub fn record_end(
+    cx: &Context,
+    mut record: Record,
+    ending: &Ending,
+    failure: Option<Failure>,
+) -> Result<()> {
+    let Some(attempt) = &mut record.attempt else {
+        return Ok(());
+    };
+    match failure {
+        None => {
+            record = Record {
+                mounts: record.mounts.take(),
+                ..Record::succeeded(attempt.version.clone())
+            }
+        }
+        Some(failure) if *ending == Ending::NeverFinished => {
+            attempt.fail(failure, Phase::Interrupted)
+        }
+        Some(failure) => {
+            checkpoint::empty(cx)?;
+            attempt.fail(failure, Phase::Failed);
+        }
+    }
+    record_file(cx).store(&record)
+}
+
+/// Takes `version` as applied without an action. The record comes first: after a kill between the
+/// two writes, the node just runs the action.
+pub fn adopt(cx: &Context, version: &Version) -> Result<()> {
+    cx.log.stop_holding_back();
+    cx.log.info(format_args!(
+        "Decision: {}",
+        Decision::Adopt(version.clone())
+    ));
+    let checkpoint = checkpoint::stage(cx, Some(version))?;
+    record_file(cx).store(&Record {
+        is_adopted: true,
+        ..Record::succeeded(version.clone())
+    })?;
+    checkpoint.commit()
+}

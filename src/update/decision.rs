@@ -1,0 +1,227 @@
+//! The decision table: what one pass of a tick does.
+
+use std::fmt;
+
+use crate::common::hold::Hold;
+use crate::common::version::Version;
+use crate::sys::time::Timestamp;
+use crate::update::facts::{Adoption, Facts};
+
+/// What a pass may start. Within a tick it only narrows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// Anything that is due.
+    Due,
+    /// An update, whatever the checkpoint, the backoff and a rollout say.
+    Forced,
+    /// `mounts mend`: drift too, and whatever the backoff says.
+    Mend { ignores_jobs: bool },
+    /// The mend of what this version's Chef run has left undone, even if a later step of its action failed.
+    MendAfter(Version),
+    /// Nothing.
+    Report,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Start(Work),
+    Adopt(Version),
+    Rest(Rest),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Work {
+    Update(Version, Why),
+    Mend,
+}
+
+/// Why an update runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    Forced,
+    Unfinished,
+    Retry,
+    Differs,
+}
+
+/// Why a pass starts nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rest {
+    Unreadable,
+    NothingPublished,
+    UpToDate(Version),
+    AwaitFinalize,
+    Held(Hold),
+    MendHeld(Hold),
+    /// A mend cannot start, or has failed and is not yet due again. Running the action would change nothing.
+    MountsWrong,
+    RetryNotDue(Timestamp),
+    /// Work may be due, but not in this tick.
+    Postponed,
+}
+
+pub fn decide(facts: &Facts, goal: &Goal, now: Timestamp) -> Decision {
+    if let Goal::Mend { .. } = goal {
+        return match facts.pause_at(now) {
+            Some(pause) => Decision::Rest(Rest::MendHeld(Hold::Pause(pause.clone()))),
+            None => Decision::Start(Work::Mend),
+        };
+    }
+    if facts.has_unreadable_input {
+        return Decision::Rest(Rest::Unreadable);
+    }
+    if let Goal::MendAfter(version) = goal
+        && facts.target() == Some(version)
+        && let Some(decision) = decide_mend(facts, now)
+    {
+        return decision;
+    }
+    match decide_what_is_due(facts, *goal == Goal::Forced, now) {
+        decision if goal.is_first() => decision,
+        Decision::Start(_) | Decision::Adopt(_) | Decision::Rest(Rest::RetryNotDue(_)) => {
+            Decision::Rest(Rest::Postponed)
+        }
+        rest => rest,
+    }
+}
+
+/// The first row that fits decides.
+fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decision {
+    let is_settled = facts.is_settled() && !(is_forced && facts.target().is_some());
+    if is_settled && let Some(decision) = decide_mend(facts, now) {
+        return decision;
+    }
+    if let Some(pause) = facts.pause_at(now) {
+        return Decision::Rest(Rest::Held(Hold::Pause(pause.clone())));
+    }
+    let Some(target) = facts.target().cloned() else {
+        return Decision::Rest(Rest::NothingPublished);
+    };
+    if is_settled {
+        return Decision::Rest(Rest::UpToDate(target));
+    }
+    // Adopting changes nothing on the node, so no job or gate need hold it.
+    match facts.adoption {
+        Some(Adoption::Now) if !is_forced => return Decision::Adopt(target),
+        Some(Adoption::AfterFinalize) if !is_forced => return Decision::Rest(Rest::AwaitFinalize),
+        _ => {}
+    }
+    if facts.is_held_by_job {
+        return Decision::Rest(Rest::Held(Hold::Job));
+    }
+    if is_forced {
+        return Decision::Start(Work::Update(target, Why::Forced));
+    }
+    let attempt = facts.attempt_at(&target);
+    if let Some(due) = attempt.and_then(|attempt| attempt.held_until(now)) {
+        return Decision::Rest(Rest::RetryNotDue(due));
+    }
+    let why = if facts.checkpoint.version() == Some(&target) {
+        Why::Unfinished
+    } else if attempt.is_some() {
+        Why::Retry
+    } else {
+        Why::Differs
+    };
+    Decision::Start(Work::Update(target, why))
+}
+
+/// `None` if the owed mounts make no difference now.
+fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
+    let owed = &facts.owed_mounts;
+    let hold = match facts.pause_at(now) {
+        Some(pause) => Some(Hold::Pause(pause.clone())),
+        None => facts.is_held_by_job.then_some(Hold::Job),
+    };
+    if let Some(hold) = hold {
+        return owed
+            .serious
+            .is_some()
+            .then_some(Decision::Rest(Rest::MendHeld(hold)));
+    }
+    let last_mend = facts.record.mend.as_ref();
+    if owed.is_mendable && last_mend.is_none_or(|mend| mend.held_until(now).is_none()) {
+        return Some(Decision::Start(Work::Mend));
+    }
+    facts
+        .mounts_failure()
+        .is_some()
+        .then_some(Decision::Rest(Rest::MountsWrong))
+}
+
+impl Goal {
+    /// Whether `check` begins with this goal.
+    pub fn is_first(&self) -> bool {
+        matches!(self, Self::Due | Self::Forced)
+    }
+}
+
+impl Work {
+    /// The version to apply. A mend applies none.
+    pub fn version(&self) -> Option<&Version> {
+        match self {
+            Self::Update(version, _) => Some(version),
+            Self::Mend => None,
+        }
+    }
+
+    pub fn held(&self, hold: Hold) -> Rest {
+        match self {
+            Self::Update(..) => Rest::Held(hold),
+            Self::Mend => Rest::MendHeld(hold),
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Start(work) => work.fmt(f),
+            Self::Adopt(version) => write!(f, "adopt {version}, because the node booted with it"),
+            Self::Rest(rest) => rest.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Update(version, why) = self else {
+            return f.write_str("mend the mounts");
+        };
+        let why = match why {
+            Why::Forced => "--force was given",
+            Why::Unfinished => "the last attempt never finished",
+            Why::Retry => "the last attempt did not succeed, and its retry is due",
+            Why::Differs => "the trigger differs from the checkpoint",
+        };
+        write!(f, "run the action for {version}, because {why}")
+    }
+}
+
+impl fmt::Display for Rest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable => {
+                f.write_str("do nothing, because the trigger or the checkpoint cannot be read")
+            }
+            Self::NothingPublished => f.write_str("do nothing, because nothing is published"),
+            Self::UpToDate(version) => write!(
+                f,
+                "do nothing, because the node is up to date with {version}"
+            ),
+            Self::AwaitFinalize => {
+                f.write_str("wait, because the boot's finalize is still running")
+            }
+            Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
+            Self::MendHeld(hold) => write!(f, "do nothing, because the mend is {hold}"),
+            Self::MountsWrong => {
+                f.write_str("do nothing, because a mount is wrong and no mend can start now")
+            }
+            Self::RetryNotDue(due) => write!(
+                f,
+                "wait, because the last attempt failed and its retry is not due until {due}"
+            ),
+            Self::Postponed => f.write_str("leave the rest to the next tick"),
+        }
+    }
+}

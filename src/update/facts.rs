@@ -1,0 +1,150 @@
+//! All that a node knows about itself, as plain values.
+
+use crate::common::hold::Pause;
+use crate::common::trigger::Trigger;
+use crate::common::version::Version;
+use crate::sys::time::Timestamp;
+use crate::update::checkpoint::Checkpoint;
+use crate::update::record::{Attempt, Phase, Record};
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// `None` if it cannot be read.
+    pub trigger: Option<Trigger>,
+    pub checkpoint: Checkpoint,
+    /// The trigger cannot be read, or it names a version and the checkpoint cannot be read.
+    pub has_unreadable_input: bool,
+    pub record: Record,
+    pub pause: Option<Pause>,
+    /// `during_jobs` is `wait`, and a prolog has noted a job.
+    pub is_held_by_job: bool,
+    pub owed_mounts: OwedMounts,
+    /// `None` unless the node is new, and something is published.
+    pub adoption: Option<Adoption>,
+}
+
+/// The changes to the mounts that an update should have made, and has not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OwedMounts {
+    /// Those that are missing or wrong, in words.
+    pub serious: Option<String>,
+    /// No mend will end all of those.
+    pub is_stuck: bool,
+    /// A mend has something to unmount or to mount.
+    pub is_mendable: bool,
+}
+
+/// Whether a new node can take the version that it booted with as applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adoption {
+    Now,
+    AfterFinalize,
+    /// With the reason.
+    Never(&'static str),
+}
+
+impl Facts {
+    /// The published version.
+    pub fn target(&self) -> Option<&Version> {
+        self.trigger.as_ref()?.version.as_ref()
+    }
+
+    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.holds_at(now))
+    }
+
+    /// Whether the node has never tried or applied a version.
+    pub fn is_new_node(&self) -> bool {
+        let record = &self.record;
+        let has_a_past =
+            record.was_damaged || record.attempt.is_some() || record.applied_version.is_some();
+        !has_a_past && matches!(self.checkpoint, Checkpoint::Absent | Checkpoint::Empty)
+    }
+
+    /// Whether an attempt may have written the checkpoint, and then not have finished.
+    pub fn is_unfinished(&self) -> bool {
+        let attempt = self.record.attempt.as_ref();
+        self.record.was_damaged || attempt.is_some_and(|attempt| attempt.phase != Phase::Failed)
+    }
+
+    /// The checkpoint's version. It is written before the action, so it counts only once the attempt has finished.
+    pub fn finished_version(&self) -> Option<&Version> {
+        if self.is_unfinished() {
+            None
+        } else {
+            self.checkpoint.version()
+        }
+    }
+
+    /// The last version that succeeded. The checkpoint outranks the record, because the stock script writes only the checkpoint.
+    pub fn applied_version(&self) -> Option<&Version> {
+        self.finished_version()
+            .or(self.record.applied_version.as_ref())
+    }
+
+    /// Whether no version is left to apply. A node whose last attempt failed stays so when the trigger is emptied.
+    pub fn is_settled(&self) -> bool {
+        match self.target() {
+            Some(target) => self.finished_version() == Some(target),
+            None => self.open_attempt().is_none(),
+        }
+    }
+
+    /// The version that a node booted with, for as long as it has tried no other and applied none.
+    /// The action overwrites `in_dna` before Chef runs, so from the first attempt on the record has it.
+    pub fn booted_with<'a>(&'a self, in_dna: Option<&'a Version>) -> Option<&'a Version> {
+        if self.record.was_damaged || self.applied_version().is_some() {
+            return None;
+        }
+        match &self.record.attempt {
+            Some(attempt) => attempt.is_at_boot_version.then_some(&attempt.version),
+            None => in_dna,
+        }
+    }
+
+    /// The latest attempt, unless it or anything since has succeeded.
+    pub fn open_attempt(&self) -> Option<&Attempt> {
+        match self.finished_version() {
+            Some(_) => None,
+            None => self.record.attempt.as_ref(),
+        }
+    }
+
+    pub fn attempt_at(&self, version: &Version) -> Option<&Attempt> {
+        self.open_attempt()
+            .filter(|attempt| attempt.version == *version)
+    }
+
+    /// The other version that has failed here since the last success, which `version` may be undoing.
+    pub fn failed_before(&self, version: &Version) -> Option<&Version> {
+        let attempt = self.open_attempt()?;
+        if attempt.version == *version {
+            attempt.after_failure_of.as_ref()
+        } else {
+            Some(&attempt.version)
+        }
+    }
+
+    /// Why the node has failed, if it owes a mount that no mend has made.
+    pub fn mounts_failure(&self) -> Option<String> {
+        let owed = &self.owed_mounts;
+        let serious = owed.serious.as_ref()?;
+        if owed.is_mendable
+            && let Some(mend) = &self.record.mend
+            && let Some(failure) = &mend.last_failure
+        {
+            return Some(format!("{serious}; the mend failed: {}", failure.reason));
+        }
+        owed.is_stuck.then(|| serious.clone())
+    }
+
+    /// Whether the trigger file is missing although the node has tried or applied a version, and so
+    /// has seen one. That usually means that the shared directory is not mounted.
+    pub fn is_trigger_gone(&self) -> bool {
+        let is_missing = self
+            .trigger
+            .as_ref()
+            .is_some_and(|trigger| trigger.modified_at.is_none());
+        is_missing && (self.record.attempt.is_some() || self.applied_version().is_some())
+    }
+}

@@ -1,0 +1,276 @@
+//! The one way to start work: what holds an update or a mend at the last moment, and the prolog's side of that.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::cookbook::*;
+use crate::harness::*;
+use crate::slurm::{IDLE, hook, prolog, with_slurm};
+
+fn in_slurm(storage: &Storage) -> Cookbook {
+    let node = Cookbook::boot_in_table(with_slurm(Node::new()), false, storage);
+    node.write("state", IDLE);
+    node.check().exits(0);
+    node
+}
+
+/// Its next Chef run leaves the swap of /a to the mend.
+fn about_to_owe() -> Cookbook {
+    let node = in_slurm(&vec![("fs-a", "/a")]);
+    node.update("v2", &vec![("fs-b", "/a")], MANAGED);
+    node
+}
+
+fn block_in_sinfo(node: &Node) {
+    node.script("opt/slurm/bin/sinfo", &format!("{BLOCK}; cat state"));
+}
+
+/// As the stock script, which sleeps after Chef whatever its result.
+fn block_after_chef(node: &Node) {
+    let script = node.read(ACTION).replace("; true", &format!("; {BLOCK}"));
+    node.script(ACTION, &script);
+}
+
+#[test]
+fn no_mend_follows_sigterm() {
+    for block in [block_after_chef, block_in_sinfo] {
+        let node = about_to_owe();
+        block(&node);
+        let tick = node
+            .start_blocked(&mut node.command(&[]))
+            .signal(Signal::SIGTERM);
+        node.release();
+        assert!(!tick.wait().stdout.contains("Mending"));
+        assert_eq!(node.mounted(), ["/a fs-a"]);
+        assert_ends_with(&node, &vec![("fs-b", "/a")]);
+    }
+}
+
+#[test]
+fn no_mend_starts_after_a_pause_has_returned() {
+    let node = about_to_owe();
+    block_in_sinfo(&node);
+    let tick = node.start_blocked(&mut node.command(&[]));
+    assert!(!node.run(&["pause"]).exits(0).stderr.contains("goes on"));
+    node.release();
+    tick.wait().exits(0).prints("the mend is paused");
+    assert_eq!(
+        (node.calls().len(), &node.json(REPORT)["state"]),
+        (0, &json!("paused"))
+    );
+}
+
+#[test]
+fn no_mend_starts_for_a_version_that_was_rolled_back() {
+    for block in [block_after_chef, block_in_sinfo] {
+        let node = about_to_owe();
+        block(&node);
+        let tick = node.start_blocked(&mut node.command(&[]));
+        node.update("v1", &vec![("fs-a", "/a")], MANAGED);
+        node.release();
+        assert!(!tick.wait().exits(0).stdout.contains("Mending"));
+        assert_ends_with(&node, &vec![("fs-a", "/a")]);
+        assert!(node.calls().is_empty());
+    }
+}
+
+#[test]
+fn a_start_that_is_held_changes_nothing() {
+    let holds: [fn(&Cookbook); 3] = [
+        |node| node.publish("v1"),
+        |node| drop(node.run(&["pause"]).exits(0)),
+        |node| node.set_job(true),
+    ];
+    for hold in holds {
+        let node = in_slurm(&vec![]);
+        node.set(json!({"during_jobs": "wait", "restore_before_retry": [node.path("saved")]}));
+        node.update("v2", &vec![("fs-b", "/b")], EXISTING);
+        node.fault("mount[/b] fail");
+        node.check().exits(1);
+        // A retry would remove this, and rewrite the mapping.
+        node.write("saved", "changed");
+        block_in_sinfo(&node);
+        let files = || {
+            [
+                STATE,
+                CHECKPOINT,
+                MAPPING,
+                FSTAB,
+                "saved",
+                "runs",
+                &format!("{RECORDS}/saved-files.json"),
+            ]
+            .map(|file| node.snapshot(file))
+        };
+        let before = files();
+        let tick = node.start_blocked(&mut node.command(&[]));
+        hold(&node);
+        node.release();
+        tick.wait().exits(0);
+        assert_eq!(files(), before);
+    }
+}
+
+#[test]
+fn a_mend_gives_way_to_a_new_version_and_has_not_failed() {
+    for is_cut_off in [true, false] {
+        let node = in_slurm(&vec![]);
+        node.update("v2", &vec![("fs-b", "/b"), ("fs-c", "/c")], MANAGED);
+        node.fault("mount[/b] hang");
+        let tick = node.start_blocked(&mut node.command(&[]));
+        node.run(&["pause"])
+            .exits(0)
+            .complains("the mend that is under way goes on");
+        node.run(&["resume"]).exits(0);
+        node.update("v3", &vec![], MANAGED);
+        if !is_cut_off {
+            node.release();
+        }
+        tick.wait().exits(0).prints(if is_cut_off {
+            "The mend gave way to v3"
+        } else {
+            "leaving /c, because v3"
+        });
+        assert!(!is_alive(node.pid("pid")) && !node.exists("c/id"));
+        assert_keys(
+            &node.status(),
+            json!({"state": "pending", "failure_kind": null, "recent_failures": []}),
+        );
+        assert_ends_with(&node, &vec![]);
+    }
+}
+
+#[test]
+fn a_mend_does_not_forgive_a_damaged_record() {
+    for damage in [
+        "{",
+        r#"{"format": 1, "applied_version": "v1", "mounts": {"owed": 7}}"#,
+    ] {
+        let node = in_slurm(&vec![("fs-a", "/a")]);
+        node.lose("/a");
+        node.write(STATE, damage);
+        node.run(&["mounts", "mend"]).exits(0);
+        node.check().exits(0).prints("never finished");
+        assert!(!node.check().exits(0).stdout.contains("Attempt"));
+    }
+}
+
+#[test]
+fn the_prolog_admits_a_node_that_has_the_version_whatever_stopped_an_earlier_tick() {
+    let node = with_slurm(Node::with_applied("v1"));
+    node.configure(json!({"restore_before_retry": [node.path("etc")]}));
+    node.publish("v2");
+    node.check().exits(4);
+    node.publish("v1");
+    assert_eq!(prolog(&node, 1).exits(0).stderr, "");
+}
+
+#[test]
+fn the_prolog_refuses_as_soon_as_chef_has_failed_and_records_why() {
+    let node = in_slurm(&vec![]);
+    block_after_chef(&node);
+    node.update("v2", &vec![("fs-b", "/b")], EXISTING);
+    node.fault("mount[/b] fail");
+    prolog(&node, 1)
+        .exits(1)
+        .complains("mount[/b]: access denied");
+    let failures = || node.run(&["fleet", "history", "--json"]).json()["failures"].clone();
+    assert_keys(
+        &failures()[0],
+        json!({"version": "v2", "failure_kind": "chef", "cause": "mount[/b]: access denied"}),
+    );
+    assert_eq!(node.status()["state"], "applying");
+    node.release();
+    wait_until("the tick has reported", || {
+        node.json(REPORT)["state"] == "failed"
+    });
+    assert_eq!(failures().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn the_prolog_admits_as_soon_as_chef_is_complete_unless_a_mount_is_owed() {
+    for (change_set, timeout, warning) in [
+        (EXISTING, "50s", None),
+        (MANAGED, "1s", Some("still not applied")),
+    ] {
+        let node = in_slurm(&vec![]);
+        block_after_chef(&node);
+        node.update("v2", &vec![("fs-b", "/b")], change_set);
+        let _tick = node.start_blocked(&mut node.command(&[]));
+        let said = run(&mut hook(&node, 1, &["prolog", "--timeout", timeout]))
+            .exits(0)
+            .stderr;
+        match warning {
+            Some(warning) => assert_has(&said, warning),
+            None => assert_eq!(said, ""),
+        }
+    }
+}
+
+#[test]
+fn a_second_jobs_prolog_updates_nothing_under_a_long_first_job() {
+    let node = with_slurm(Node::with_applied("v1"));
+    node.configure(json!({"during_jobs": "wait"}));
+    prolog(&node, 1).exits(0);
+    node.backdate(&format!("{JOBS}/1"), 24 * 3600);
+    node.publish("v2");
+    node.check().exits(0).prints("held by a running job");
+    prolog(&node, 2).exits(0);
+    assert_eq!(
+        (node.runs().len(), node.list(JOBS)),
+        (0, vec!["1".into(), "2".into()])
+    );
+}
+
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn the_prolog_and_a_pause_see_a_tick_that_has_passed_its_last_check_and_recorded_nothing() {
+    let node = with_slurm(Node::with_applied("v1"));
+    let mut command = node.command(&["--force"]);
+    command
+        .env("PCLUSTER_FAILPOINT_TRACE", node.path("trace"))
+        .env("PCLUSTER_FAILPOINT", "stop 1 write update_checkpoint");
+    let mut tick = Running::start(&mut command);
+    wait_until("the tick is stopped", || {
+        procfs::process::Process::new(tick.pid())
+            .unwrap()
+            .stat()
+            .unwrap()
+            .state
+            == 'T'
+    });
+    node.run(&["pause"]).exits(0).complains("is just starting");
+    node.run(&["resume"]).exits(0);
+    let waiting = Running::start(&mut hook(&node, 1, &["prolog"]));
+    wait_until("the prolog waits", || {
+        node.read(LOG).contains("Job 1 waits")
+    });
+    let tick = tick.signal(Signal::SIGCONT);
+    waiting.wait().exits(0);
+    assert_eq!(node.runs(), ["v1"]);
+    tick.wait().exits(0);
+}
+
+#[test]
+fn of_a_prolog_and_a_tick_that_race_one_always_sees_the_other() {
+    let node = with_slurm(Node::with_applied("v1"));
+    node.script(
+        "opt/slurm/bin/sinfo",
+        &format!("[ -e {JOBS}/1 ] && cat state || echo '{IDLE}'"),
+    );
+    node.configure(json!({"during_jobs": "wait", "report": false}));
+    // The loop keeps the action busy for long enough to meet a job that starts beside it.
+    node.action("for _ in 1 2 3 4 5 6 7 8; do ls job-runs >>overlaps 2>/dev/null; done; true");
+    for round in 0..60 {
+        let tick = Running::start(&mut node.command(&["--force"]));
+        // Each of these moves the prolog a little later into the tick.
+        (0..round % 6).for_each(|_| drop(node.run(&["--version"])));
+        assert_eq!(prolog(&node, 1).exits(0).stderr, "");
+        node.write("job-runs", "");
+        tick.wait();
+        node.remove("job-runs");
+        run(&mut hook(&node, 1, &["epilog"])).exits(0);
+    }
+    assert_eq!(node.lines("overlaps"), [""; 0]);
+    assert!(!node.runs().is_empty(), "no tick ever won");
+}
