@@ -1,87 +1,74 @@
-//! A new node takes the version that it booted with as applied, and runs no Chef.
+//! What a node takes over without running Chef: the version that it booted with, or one that the stock script applied.
 
 use std::time::Duration;
 
 use crate::chef::chef_log;
-use crate::chef::log_reader::LastRun;
 use crate::cluster::dna;
 use crate::common::context::Context;
-use crate::common::paths;
 use crate::common::version::Version;
-use crate::sys::time::Timestamp;
-use crate::sys::{self, process};
+use crate::sys;
 use crate::update::facts::Adoption;
-
-/// For a node that has never tried or applied a version.
-pub fn consider(cx: &Context, target: &Version) -> Adoption {
-    let action = cx.settings.action();
-    if !cx.settings.adopt_boot_version {
-        return Adoption::Never("adopt_boot_version is off");
-    } else if !action.is_parallelclusters() {
-        return Adoption::Never("its action is not ParallelCluster's");
-    }
-    // The time is read second, so that it cannot be that of an earlier content.
-    let dna = dna::read_or_empty(cx);
-    let Ok(written_at) = cx
-        .path(paths::NODE_DNA)
-        .metadata()
-        .and_then(|metadata| metadata.modified())
-    else {
-        return Adoption::Never("it has no dna");
-    };
-    let last_run = chef_log::last_run(cx);
-    let name = last_run.as_ref().and_then(|run| process::name(run.pid?));
-    let boot = Boot {
-        node_type: dna.node_type(),
-        dna_version: dna.config_version(),
-        dna_written_at: Timestamp::from(chrono::DateTime::<chrono::Utc>::from(written_at)),
-        is_still_running: name.is_some_and(|name| name.starts_with("cinc-client")),
-        last_run,
-    };
-    judge(&boot, target, dna::time_limit(cx, &dna), sys::now())
-}
 
 const FINALIZE_RECIPE: &str = "[aws-parallelcluster-entrypoints::finalize]";
 
-/// What the node's boot has left behind.
-pub struct Boot {
-    pub node_type: Option<String>,
-    pub dna_version: Option<Version>,
-    pub dna_written_at: Timestamp,
-    pub last_run: Option<LastRun>,
-    /// A `cinc-client` has the process id of that run.
-    pub is_still_running: bool,
-}
-
-/// A login node never adopts, because only the update runs its `OnNodeUpdated` and renews its login settings.
-pub fn judge(boot: &Boot, target: &Version, limit: Duration, now: Timestamp) -> Adoption {
+/// Whether a node that has never tried or applied a version already has all that `target` would give it.
+pub fn consider(cx: &Context, target: &Version) -> Adoption {
     use Adoption::{AfterFinalize, Never, Now};
-    if boot.node_type.as_deref() != Some("ComputeFleet") {
+    // The time is read second, so that it cannot be that of an earlier content.
+    let (dna, dna_written_at) = (dna::read_or_empty(cx), dna::written_at(cx));
+    let finalize = chef_log::last_run(cx).filter(|run| run.run_list.contains(FINALIZE_RECIPE));
+    // `finalize` starts the timer, and an update beside it would race the bootstrap.
+    if let Some(run) = &finalize
+        && run.is_running
+        && !run.has_failed
+    {
+        let is_overdue = sys::now().since(run.started_at) >= dna::time_limit(cx, &dna);
+        return if is_overdue {
+            Never("finalize has run for longer than node_bootstrap_timeout")
+        } else {
+            AfterFinalize
+        };
+    }
+    if !cx.settings.adopt_boot_version {
+        return Never("adopt_boot_version is off");
+    }
+    if !cx.settings.action().is_parallelclusters() {
+        return Never("its action is not ParallelCluster's");
+    }
+    let Some(dna_written_at) = dna_written_at else {
+        return Never("it has no dna");
+    };
+    // Only the update runs a login node's `OnNodeUpdated`, and renews its login settings.
+    if dna.node_type().as_deref() != Some("ComputeFleet") {
         return Never("only a compute node adopts");
     }
-    if boot.dna_version.as_ref() != Some(target) {
+    if dna.config_version().as_ref() != Some(target) {
         return Never("it booted with another version");
     }
-    let Some(run) = boot
-        .last_run
-        .as_ref()
-        .filter(|run| run.run_list.contains(FINALIZE_RECIPE))
-    else {
-        return Never("the last run in Chef's log is not the boot's finalize");
-    };
-    // Chef logs whole seconds.
-    if boot.dna_written_at.since(run.started_at) >= Duration::from_secs(1) {
-        return Never("its dna was written after finalize began");
+    match finalize {
+        None => Never("the last run in Chef's log is not the boot's finalize"),
+        // Chef logs whole seconds.
+        Some(run) if dna_written_at.since(run.started_at) >= Duration::from_secs(1) => {
+            Never("its dna was written after finalize began")
+        }
+        Some(run) if run.has_failed => Never("finalize failed"),
+        Some(run) if run.is_complete => Now,
+        Some(_) => Never("finalize never finished"),
     }
-    if run.has_failed {
-        Never("finalize failed")
-    } else if run.is_complete {
-        Now
-    } else if !boot.is_still_running {
-        Never("finalize never finished")
-    } else if now.since(run.started_at) < limit {
-        AfterFinalize
-    } else {
-        Never("finalize has run for longer than node_bootstrap_timeout")
+}
+
+/// Why the checkpoint's `version` is not believed, after the stock script or an admin has run the
+/// update. That script writes the checkpoint before Chef runs, and leaves it whatever Chef does.
+pub fn doubt_checkpoint(cx: &Context, version: &Version) -> Option<&'static str> {
+    if chef_log::last_update(cx)
+        .is_some_and(|run| !run.result().completed || run.result().fatal.is_some())
+    {
+        return Some("something else has run the update, and its Chef run did not succeed");
     }
+    let is_other = dna::read_or_empty(cx)
+        .config_version()
+        .is_some_and(|in_dna| in_dna != *version);
+    is_other.then_some(
+        "something else has run the update, and the dna has another version than the checkpoint",
+    )
 }

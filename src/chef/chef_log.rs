@@ -8,26 +8,43 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use crate::chef::log_reader::{LastRun, LogReader};
+use crate::chef::log_reader::{ChefRun, LastRun, LogReader};
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::sys::file::{self, LogMark};
+use crate::sys::process;
 use crate::sys::text::without_bom;
 
 const ENDING_BYTES: u64 = 128;
 /// Of more new text than twice this, only this much of the start and as much of the end is read.
 const WINDOW_BYTES: u64 = 64 << 20;
 const LINE_BYTES: u64 = 8 << 10;
-/// A run of `finalize` logs a small part of this.
+/// A run of `finalize` or of the update logs a small part of this.
 const TAIL_BYTES: u64 = 1 << 20;
 
-/// The last run that begins near the end of the log.
+/// The last run that begins near the end of the log, whatever its recipe.
 pub fn last_run(cx: &Context) -> Option<LastRun> {
+    let mut run = LastRun::of(&read_tail(cx)?)?;
+    let name = run.pid.and_then(process::name);
+    run.is_running = !run.is_complete && name.is_some_and(|name| name.starts_with("cinc-client"));
+    Some(run)
+}
+
+/// The last run of the update recipe that begins near the end of the log, whoever started it.
+pub fn last_update(cx: &Context) -> Option<ChefRun> {
+    let mut reader = LogReader::default();
+    for line in read_tail(cx)?.lines() {
+        reader.read_line(line);
+    }
+    reader.own_run().cloned()
+}
+
+fn read_tail(cx: &Context) -> Option<String> {
     let (file, metadata) = file::open(&cx.path(paths::CHEF_LOG)).ok()?;
     let start = metadata.len().saturating_sub(TAIL_BYTES);
     let mut tail = vec![0; (metadata.len() - start) as usize];
     file.read_exact_at(&mut tail, start).ok()?;
-    LastRun::of(&String::from_utf8_lossy(without_bom(&tail)))
+    Some(String::from_utf8_lossy(without_bom(&tail)).into_owned())
 }
 
 pub struct ChefLog {

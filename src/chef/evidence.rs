@@ -79,6 +79,7 @@ impl Evidence {
         self.last_output = transcript.last_lines();
         self.last_words = match &self.ending {
             Ending::StepFailed { cause, .. } => Some(with_programs_words(cause, &self.last_output)),
+            Ending::ScriptWithheld(_) => None,
             _ => failed_ansible_task(&transcript.lines)
                 .or(last_meaningful(&self.last_output).map(str::to_owned)),
         };

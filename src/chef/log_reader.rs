@@ -239,6 +239,8 @@ pub struct LastRun {
     pub run_list: String,
     pub is_complete: bool,
     pub has_failed: bool,
+    /// It is not complete, and a `cinc-client` has its process id.
+    pub is_running: bool,
 }
 
 impl LastRun {

@@ -1,14 +1,15 @@
-//! Chef, `umount` and the post-update hook, run as ParallelCluster runs them.
+//! Chef, `mount`, `umount` and the post-update hook, run as ParallelCluster runs them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use crate::common::error::Error;
 use crate::common::paths::{self, Root};
-use crate::sys::atomic;
 use crate::sys::process::describe_exit;
+use crate::sys::{atomic, program};
 
 const PATH: [&str; 4] = ["/usr/local/bin", "/bin", "/usr/bin", "/opt/aws/bin"];
 const ENVIRONMENT_FILE: &str = "/etc/parallelcluster/pcluster_cookbook_environment.sh";
@@ -88,21 +89,20 @@ impl<'a> Runner<'a> {
         run(&mut chef)
     }
 
-    /// Neither forced nor lazy, so a busy filesystem stays.
-    pub fn umount(&self, directory: &Path) -> Result<(), String> {
-        let output = self.command("umount").arg(directory).output();
-        let output = output.map_err(|error| format!("umount could not start: {error}"))?;
-        match String::from_utf8_lossy(&output.stderr).trim() {
-            _ if output.status.success() => Ok(()),
-            "" => Err(format!("umount {}", describe_exit(output.status))),
-            said => Err(said.to_owned()),
-        }
+    /// Neither forced nor lazy, so a busy filesystem stays. `-c` keeps it from asking a server that may be gone.
+    pub fn umount(&self, directory: &Path, limit: Duration) -> Result<(), String> {
+        run_for_last_words(self.command("umount").arg("-c").arg(directory), limit)
     }
 
-    pub fn hook(&self) -> Result<(), String> {
+    /// Mounts what /etc/fstab lists for `directory`.
+    pub fn mount(&self, directory: &Path) -> Result<(), String> {
+        run_for_last_words(self.command("mount").arg(directory), Duration::MAX)
+    }
+
+    pub fn hook(&self, arguments: &[&OsStr]) -> Result<(), String> {
         run(self
             .command(self.root.join(paths::SCRIPTS).join("fetch_and_run"))
-            .arg("-postupdate"))
+            .args(arguments))
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -120,6 +120,17 @@ fn run(command: &mut Command) -> Result<(), String> {
         Err(error) => format!("could not start: {error}"),
     };
     Err(format!("{} {problem}", command.get_program().display()))
+}
+
+/// These programs name themselves in their errors, so their last words say all.
+fn run_for_last_words(command: &mut Command, limit: Duration) -> Result<(), String> {
+    program::run(command, limit).map(drop).map_err(|error| {
+        let message = error.to_string();
+        match message.split_once(": ") {
+            Some((how, words)) if how.contains(" exited ") => words.to_owned(),
+            _ => message,
+        }
+    })
 }
 
 /// Its mere presence tells Ohai that this is EC2.

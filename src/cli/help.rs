@@ -4,7 +4,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Command, CommandFactory};
 
 use crate::cli::Cli;
-use crate::sys::text::escape;
+use crate::sys::text::{abridge, escape};
 
 /// The settings that matter to a command other than `check`, beside `--root` and `--config`.
 fn settings_of(command: &str) -> &'static [&'static str] {
@@ -58,11 +58,11 @@ fn show_only(command: Command, shown: &'static [&'static str]) -> Command {
     command.mut_subcommands(|subcommand| show_only(subcommand, shown))
 }
 
-/// clap quotes the argument that it refuses, which could steer the terminal.
+/// clap quotes the argument that it refuses, which could steer the terminal or fill it.
 pub fn with_arguments_escaped(mut error: clap::Error) -> clap::Error {
     let escaped = |(kind, value): (ContextKind, &ContextValue)| match value {
-        ContextValue::String(text) if escape(text) != *text => {
-            Some((kind, escape(text).into_owned()))
+        ContextValue::String(text) if abridge(&escape(text)) != *text => {
+            Some((kind, abridge(&escape(text))))
         }
         _ => None,
     };

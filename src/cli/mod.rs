@@ -52,7 +52,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show whether each EFS and FSx filesystem is mounted and answers
+    /// Show whether each shared filesystem is mounted and answers
     Mounts(MountsFlags),
     /// Hold updates on this node
     Pause {

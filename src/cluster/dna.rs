@@ -14,6 +14,7 @@ use crate::common::version::Version;
 use crate::sys::atomic::Ownership;
 use crate::sys::file;
 use crate::sys::text::shorten;
+use crate::sys::time::Timestamp;
 
 pub const MAX_BYTES: u64 = 16 << 20;
 
@@ -99,6 +100,20 @@ pub fn read_or_empty(cx: &Context) -> Dna {
         Ok(Some((dna, _))) => dna,
         _ => Dna::default(),
     }
+}
+
+/// Why this node's dna cannot be used, if it exists.
+pub fn problem(cx: &Context) -> Option<String> {
+    let error = read(cx).err()?;
+    Some(format!(
+        "cannot read {}: {error}",
+        cx.path(paths::NODE_DNA).display()
+    ))
+}
+
+/// When this node's dna was last written.
+pub fn written_at(cx: &Context) -> Option<Timestamp> {
+    Some(file::modified_at(&cx.path(paths::NODE_DNA).metadata().ok()?).into())
 }
 
 /// As `read_or_empty`, for what a head node must not do.

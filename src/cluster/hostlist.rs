@@ -28,6 +28,9 @@ pub fn expand(text: &str) -> Result<Vec<NodeName>, HostListError> {
     // Check everything first, so that a bad list is refused before it takes any time or memory.
     let mut total = 0u64;
     for entry in entries(text) {
+        if entry.matches(',').count() as u64 >= MAX_NAMES {
+            return Err(HostListError::TooMany);
+        }
         let pattern = Pattern::parse(entry)?;
         pattern.longest_name()?;
         total = total.saturating_add(pattern.count());

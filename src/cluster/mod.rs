@@ -1,5 +1,6 @@
 //! What both the nodes and the head node read: reports, history, the gate, refusals, the dna and Slurm.
 
+pub mod cluster_config;
 pub mod dna;
 pub mod folder;
 pub mod gate;

@@ -1,5 +1,6 @@
 //! Whether Slurm runs a prolog when it allocates the node, and not at the job's first step there.
 
+use std::collections::VecDeque;
 use std::path::Path;
 
 use crate::sys::text::BYTE_ORDER_MARK;
@@ -17,27 +18,36 @@ const MOST_FILES: usize = 1000;
 
 pub const REMEDY: &str = "while no job with several nodes runs, set `CustomSlurmSettings: [{PrologFlags: Alloc}]`, without DeferBatch, in the cluster's configuration";
 
-/// `read` gives the text of `slurm.conf` at `path`, and of the files that it includes.
+/// `read` gives the text of `slurm.conf` at `path`, and of the files that it includes. The last setting wins.
 pub fn in_files<E>(path: &Path, read: impl Fn(&Path) -> Result<String, E>) -> Result<bool, E> {
-    let lines_of = |path: &Path| read(path).map(|text| lines(&text));
-    let (mut pending, mut files) = (lines_of(path)?, 1);
-    // The last setting wins, so this reads from the end.
+    let mut pending = VecDeque::from(lines(&read(path)?));
+    let (mut files, mut cluster_name, mut is_set) = (1, String::new(), false);
     while files < MOST_FILES
-        && let Some(line) = pending.pop()
+        && let Some(line) = pending.pop_front()
     {
-        match line.split_once(char::is_whitespace) {
-            Some((word, name)) if word.eq_ignore_ascii_case("include") => {
-                pending.extend(lines_of(&path.with_file_name("").join(name.trim()))?);
-                files += 1;
+        let mut words = line.split_whitespace();
+        if words
+            .next()
+            .is_some_and(|word| word.eq_ignore_ascii_case("include"))
+            && let Some(name) = words.next()
+        {
+            let included = read(
+                &path
+                    .with_file_name("")
+                    .join(name.replace("%c", &cluster_name)),
+            )?;
+            for line in lines(&included).into_iter().rev() {
+                pending.push_front(line);
             }
-            _ => {
-                if let Some(is_set) = in_line(&line) {
-                    return Ok(is_set);
-                }
-            }
+            files += 1;
+        } else {
+            is_set = in_line(&line).unwrap_or(is_set);
+            cluster_name = value_of("ClusterName", &line)
+                .unwrap_or(cluster_name)
+                .to_lowercase();
         }
     }
-    Ok(false)
+    Ok(is_set)
 }
 
 /// From `scontrol show config`.
@@ -57,17 +67,21 @@ fn lines(text: &str) -> Vec<String> {
 }
 
 fn in_line(line: &str) -> Option<bool> {
-    let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-    let mut settings = line
-        .split_whitespace()
-        .filter_map(|word| word.split_once('='));
-    let (_, flags) = settings.rfind(|(key, _)| key.eq_ignore_ascii_case("PrologFlags"))?;
-    let mut flags = flags.trim_matches('"').split(',');
-    Some(flags.any(|flag| {
+    let flags = value_of("PrologFlags", line)?;
+    Some(flags.split(',').any(|flag| {
         AT_ALLOCATION
             .iter()
             .any(|known| known.eq_ignore_ascii_case(flag))
     }))
+}
+
+fn value_of(wanted: &str, line: &str) -> Option<String> {
+    let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    let mut settings = line
+        .split_whitespace()
+        .filter_map(|word| word.split_once('='));
+    let (_, value) = settings.rfind(|(key, _)| key.eq_ignore_ascii_case(wanted))?;
+    Some(value.trim_matches('"').to_owned())
 }
 
 #[cfg(test)]
@@ -97,6 +111,8 @@ mod tests {
             ),
             ("PrologFlags=Alloc\nInclude gone.conf", Err(())),
             ("Include slurm.conf", Ok(false)),
+            ("ClusterName=ON\nInclude pcluster/%c.conf ignored", Ok(true)),
+            ("Include pcluster/*.conf", Err(())),
         ] {
             assert_eq!(read(text), expected, "{text}");
         }

@@ -4,6 +4,8 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 use crate::cluster::folder::{self, NodeFile, NodeFiles, Stamp};
 use crate::cluster::status::Status;
 use crate::common::context::Context;
@@ -48,12 +50,41 @@ pub fn directory(cx: &Context) -> PathBuf {
 }
 
 pub fn write_in_worker(cx: &Context, report: &Status) -> io::Result<()> {
-    folder::write_in_worker(&directory(cx), &report.node, report, atomic::PUBLIC)?;
+    folder::write_in_worker(
+        &directory(cx),
+        &report.node,
+        &cut_to_size(report.clone()),
+        atomic::PUBLIC,
+    )?;
     // If the mount has just gone, the report lies in the bare mount point, where nobody reads it.
     if report.trigger_modified_at.is_some() {
         cx.settings.trigger_file.metadata()?;
     }
     Ok(())
+}
+
+/// Leaves out as many mounts as it must for the head node to accept the report.
+fn cut_to_size(mut report: Status) -> Status {
+    let Some(mut mounts) = report.mounts.take() else {
+        return report;
+    };
+    fn size(value: &impl Serialize) -> u64 {
+        serde_json::to_vec(value).map_or(0, |text| text.len() as u64 + 1)
+    }
+    let mut room = Status::MAX_BYTES.saturating_sub(size(&report) + 100);
+    if size(&mounts) > room {
+        let count = mounts.len();
+        mounts.sort_by_key(|mount| mount.status.is_fine());
+        mounts.retain(|mount| {
+            room = room.saturating_sub(size(mount));
+            room > 0
+        });
+        report.mounts_omitted = count - mounts.len();
+    }
+    Status {
+        mounts: Some(mounts),
+        ..report
+    }
 }
 
 pub fn read(cx: &Context, wanted: impl Fn(&NodeName) -> bool, known: Reports) -> Result<Reports> {

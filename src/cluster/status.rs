@@ -49,6 +49,7 @@ pub enum HeldBy {
     Pause,
     Rollout,
     Job,
+    Mount,
     /// From a later release.
     #[serde(untagged)]
     Other(String),
@@ -60,6 +61,7 @@ impl From<&Hold> for HeldBy {
             Hold::Pause(_) => Self::Pause,
             Hold::Rollout | Hold::UnreadableGate(_) => Self::Rollout,
             Hold::Job => Self::Job,
+            Hold::Mount(_) => Self::Mount,
         }
     }
 }
@@ -101,10 +103,13 @@ pub struct Status {
     pub booted_at: Option<Timestamp>,
     /// `None` where they are not compared, or cannot be.
     pub mounts: Option<Vec<Mount>>,
+    /// How many more there are, for which a report had no room. Those that are fine go first.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub mounts_omitted: usize,
     /// The node mends what it owes, so a failure of the kind `mounts` is a real one.
     #[serde(default)]
     pub mends_mounts: bool,
-    /// It has applied the target, and lacks only a mount.
+    /// It has applied the target, and only a mount or an unmount is left.
     #[serde(default)]
     pub owes_mounts: bool,
     /// It booted with its applied version, and has run no action for it.
@@ -184,4 +189,8 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

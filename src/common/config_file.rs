@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 
 use crate::common::duration::Timeout;
 use crate::common::error::{Error, Result};
-use crate::common::json::object_text;
+use crate::common::json::{self, object_text};
 use crate::common::node_name::NodeName;
 use crate::common::settings::{Action, DuringJobs};
-use crate::sys::text::without_bom;
+use crate::sys::text::{shorten, without_bom};
 use crate::sys::{exhausted, file};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -48,7 +48,10 @@ impl ConfigFile {
         let parsed = match file::read(path, MAX_BYTES) {
             Ok(Some(content)) => Self::parse(&content.bytes),
             Ok(None) if must_exist => Err("No such file or directory".to_owned()),
-            Ok(None) => Ok(Self::default()),
+            Ok(None) => match file::dangling_link(path) {
+                Some(link) => Err(format!("{} is a symbolic link to nothing", link.display())),
+                None => Ok(Self::default()),
+            },
             Err(error) if exhausted(&error).is_some() => {
                 return Err(Error::local("read", path)(error));
             }
@@ -78,7 +81,11 @@ impl ConfigFile {
         let mut parser = serde_json::Deserializer::from_slice(text);
         let config = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
             if error.inner().is_data() {
-                error.to_string()
+                format!(
+                    "{}: {}",
+                    shorten(&error.path().to_string(), 36),
+                    json::describe(error.inner())
+                )
             } else {
                 error.inner().to_string()
             }
@@ -116,8 +123,8 @@ impl std::str::FromStr for UserPath {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.is_empty() || text.contains('\0') {
-            return Err(format!("{text:?} is not a path"));
+        if text.is_empty() || text.contains('\0') || text.len() >= nix::libc::PATH_MAX as usize {
+            return Err(format!("{:?} is not a path", shorten(text, 80)));
         }
         std::path::absolute(text)
             .map(Self)

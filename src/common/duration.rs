@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::sys::text::shorten;
+
 /// Ten years: far past any use, and far short of overflowing a clock.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 
@@ -17,9 +19,10 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     };
     match duration {
         Some(duration) if duration <= LONGEST => Ok(duration),
-        Some(_) => Err(format!("{text:?} is longer than ten years")),
+        Some(_) => Err(format!("{:?} is longer than ten years", shorten(text, 36))),
         None => Err(format!(
-            "{text:?} is not a duration such as 20, 500ms, 20s, 30m or 2h"
+            "{:?} is not a duration such as 20, 500ms, 20s, 30m or 2h",
+            shorten(text, 36)
         )),
     }
 }

@@ -14,6 +14,8 @@ pub enum Hold {
     Rollout,
     /// With the cause. A gate that cannot be read holds every node.
     UnreadableGate(String),
+    /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
+    Mount(String),
 }
 
 impl fmt::Display for Hold {
@@ -21,6 +23,7 @@ impl fmt::Display for Hold {
         match self {
             Self::Pause(pause) => pause.fmt(f),
             Self::Job => f.write_str("held by a running job"),
+            Self::Mount(cause) => write!(f, "held by a filesystem that must go: {cause}"),
             Self::Rollout => f.write_str("held by a rollout"),
             Self::UnreadableGate(cause) => write!(f, "held by a rollout: {cause}"),
         }

@@ -3,7 +3,7 @@
 use serde::de::{DeserializeOwned, Error, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::text::without_bom;
+use crate::sys::text::{abridge, shorten, without_bom};
 
 /// The `"format": 1` key. A document with any other value does not parse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,5 +44,18 @@ pub fn object_text(bytes: &[u8]) -> serde_json::Result<&[u8]> {
 }
 
 pub fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(object_text(bytes)?)
+    serde_json::from_slice(object_text(bytes)?).map_err(|error| {
+        if error.is_data() {
+            Error::custom(describe(&error))
+        } else {
+            error
+        }
+    })
+}
+
+/// The error's message, with at most 200 bytes of the value that it quotes.
+pub fn describe(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let (quoting, rest) = message.split_at(message.rfind(", expected ").unwrap_or(message.len()));
+    abridge(quoting) + &shorten(rest, 1000)
 }

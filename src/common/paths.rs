@@ -29,6 +29,10 @@ pub const SCRIPTS: &str = "/opt/parallelcluster/scripts";
 /// ParallelCluster 3.16's, then 3.15's.
 pub const STOCK_ACTIONS: [&str; 2] = ["cluster-update-action.sh", "cfn-hup-update-action.sh"];
 pub const STORAGE_MAPPING: &str = "/etc/parallelcluster/shared_storages_data.yaml";
+
+/// The cookbook's copy of the mapping from before its last update.
+pub const PREVIOUS_STORAGE_MAPPING: &str =
+    "/etc/parallelcluster/previous_shared_storages_data.yaml";
 pub const SLURM_NODE_NAME: &str = "/etc/parallelcluster/slurm_plugin/slurm_nodename";
 pub const NODE_DNA: &str = "/etc/chef/dna.json";
 pub const SLURM_PROGRAMS: &str = "/opt/slurm/bin";

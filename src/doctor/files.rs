@@ -14,7 +14,7 @@ use crate::doctor::ownership::{self, Inode};
 use crate::doctor::{Finding, Findings, Grade, failed, ok, warning};
 use crate::mounts::probe;
 use crate::mounts::state::MountState;
-use crate::sys::{self, file, program};
+use crate::sys::{self, file, mount_table, program, worker};
 use crate::update::attempt;
 
 pub fn action(cx: &Context, dna: &Dna) -> Findings {
@@ -50,7 +50,14 @@ pub fn action(cx: &Context, dna: &Dna) -> Findings {
             format_args!("{shown} is not executable"),
             format_args!("chmod u+x {shown}"),
         ),
-        Some(_) => ok(format_args!("{shown} is executable")),
+        Some(_) => match worker::run(cx.limit(&program), || {
+            Ok(program::interpreter_problem(&program))
+        }) {
+            Ok(Some(problem)) => {
+                failed(format_args!("{shown}: {problem}"), "correct its first line")
+            }
+            _ => ok(format_args!("{shown} is executable")),
+        },
     };
     vec![
         ("action", finding),
@@ -205,29 +212,52 @@ fn writable(path: &Path, is_directory: bool) -> Finding {
 }
 
 /// Drift may be deliberate, so it is only a warning.
-pub fn mounts(cx: &Context) -> Option<Finding> {
+pub fn mounts(cx: &Context) -> Findings {
     let state = match MountState::read_without_trigger(cx) {
-        Ok(state) => state?,
+        Ok(Some(state)) => state,
+        Ok(None) => return Vec::new(),
         Err(error) => {
-            return Some(failed(
-                error,
-                "correct the file; nothing is mended until then",
-            ));
+            return vec![(
+                "mounts",
+                failed(error, "correct the file; nothing is mended until then"),
+            )];
         }
     };
-    let mounts = probe::ask_each(cx, &state.directories);
+    let (directories, mounts) = (
+        &state.inspection.directories,
+        probe::ask(cx, state.compare()),
+    );
     let remedy = "`mounts` shows them, and `mounts mend` mends them; put those that you manage into ignore_mounts";
-    let is_owed = state
-        .ledger
-        .owed_mounts(&state.directories)
-        .serious
-        .is_some();
-    Some(match problems(&mounts) {
-        None => ok("every EFS and FSx filesystem is mounted and answers"),
-        Some(text) if mounts.iter().any(|mount| mount.status == MountStatus::Hung) => {
+    let finding = match (&state.inspection.problem, problems(&mounts)) {
+        (Some(problem), _) => failed(problem, "correct the file; nothing is mended until then"),
+        (_, None) => ok("every shared filesystem is mounted and answers"),
+        (_, Some(text)) if mounts.iter().any(|mount| mount.status == MountStatus::Hung) => {
             failed(text, "check the file server, and the network to it")
         }
-        Some(text) if is_owed => failed(text, remedy),
-        Some(text) => warning(format_args!("drift: {text}"), remedy),
-    })
+        (_, Some(text)) if state.ledger.owed_mounts(directories).serious.is_some() => {
+            failed(text, remedy)
+        }
+        (_, Some(text)) if state.ledger.is_open() => warning(
+            format_args!("an update has not finished with the mounts: {text}"),
+            remedy,
+        ),
+        (_, Some(text)) => warning(format_args!("drift: {text}"), remedy),
+    };
+    vec![("mounts", finding), ("fstab", fstab(cx))]
+}
+
+/// The file is replaced by a rename, so its directory counts too, and it must not be a mount point.
+fn fstab(cx: &Context) -> Finding {
+    let path = cx.path(paths::FSTAB);
+    let path = path.canonicalize().unwrap_or(path);
+    if mount_table::with_rows(|rows| rows.iter().any(|row| row.point == path)).unwrap_or(false) {
+        return failed(
+            format_args!("{} cannot be written: it is a mount point", path.display()),
+            "unmount it; until then no mend unmounts anything",
+        );
+    }
+    match writable(file::directory_of(&path), true) {
+        finding if finding.result == Grade::Ok => writable(&path, false),
+        finding => finding,
+    }
 }

@@ -96,6 +96,15 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     };
     let own = dna::read_or_empty(cx);
     let mut findings = vec![("config", config)];
+    if let Some(problem) = dna::problem(cx) {
+        findings.push((
+            "own-dna",
+            failed(
+                problem,
+                "copy it from another node of the same kind, or replace this node",
+            ),
+        ));
+    }
     findings.extend(storage::check(cx, &own));
     // On hung storage, each further look would cost another timeout.
     let has_storage = (findings.iter())
@@ -115,7 +124,7 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     } else {
         findings.extend(files::action(cx, &own));
         findings.extend(files::local_state(cx));
-        findings.extend(files::mounts(cx).map(|finding| ("mounts", finding)));
+        findings.extend(files::mounts(cx));
         findings.extend([
             ("timer", units::timer(cx)),
             ("exec-start", units::exec_start(cx)),

@@ -7,7 +7,7 @@ use crate::mounts::device::Access;
 use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
 use crate::mounts::mount_point::{MountPoint, Occupant};
-use crate::sys::text::shorten;
+use crate::sys::text::{abridge, shorten};
 
 /// All that is known of one directory.
 #[derive(Clone, Debug)]
@@ -45,6 +45,12 @@ impl Directory {
         !self.is_ignored && (is_missing || self.has_old_mount())
     }
 
+    /// Whether one of the two lies beneath the other.
+    pub fn is_nested_with(&self, other: &Self) -> bool {
+        self.name != other.name
+            && (self.name.starts_with(&other.name) || other.name.starts_with(&self.name))
+    }
+
     /// Each line that the cookbook wrote here, with its entry.
     pub fn cookbooks_lines(&self) -> impl Iterator<Item = (&FstabLine, &Entry)> {
         let entry = |line: &FstabLine| {
@@ -69,7 +75,7 @@ impl Directory {
                         Fstab,
                         Some(format!(
                             "the first line for it in /etc/fstab is `{}`",
-                            line.text
+                            abridge(&line.text)
                         )),
                     ),
                     None => (
@@ -124,7 +130,7 @@ impl Directory {
         let may_stay = |line: &FstabLine| {
             listed
                 .or(self.wanted.as_ref())
-                .is_some_and(|entry| line.mounts(entry))
+                .is_some_and(|entry| line.names(entry))
         };
         let removed = self.cookbooks_lines().filter(|(line, _)| !may_stay(line));
         (
@@ -135,6 +141,34 @@ impl Directory {
                 listed
             },
         )
+    }
+}
+
+/// An EBS volume or the RAID array, which the head node exports. It is compared, but never owed or mended.
+pub struct Export {
+    pub id: String,
+    pub name: PathBuf,
+    pub is_ignored: bool,
+    pub point: MountPoint,
+}
+
+impl Export {
+    pub fn compare(&self) -> Mount {
+        let (status, detail) = match self.point.occupant(None, &[]) {
+            _ if self.is_ignored => (MountStatus::Ignored, None),
+            _ if self.point.has_export_of(&self.name) => (MountStatus::Ok, None),
+            Occupant::Foreign(what) => (MountStatus::Wrong, Some(format!("{what} is in the way"))),
+            _ => (
+                MountStatus::Missing,
+                Some("nothing is mounted there".to_owned()),
+            ),
+        };
+        Mount {
+            directory: self.name.display().to_string(),
+            filesystem: self.id.clone(),
+            status,
+            detail,
+        }
     }
 }
 

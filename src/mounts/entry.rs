@@ -1,11 +1,13 @@
 //! One filesystem at one directory, as the cookbook's mapping gives it.
 
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::cluster::dna::Dna;
+use crate::cluster::yaml::is_null;
 use crate::common::paths::absolute;
 use crate::mounts::device::{Access, Device};
 use crate::sys::mount_table;
@@ -15,10 +17,6 @@ use crate::sys::mount_table;
 pub struct Entry {
     pub(super) section: String,
     pub(super) fields: Map<String, Value>,
-}
-
-pub fn is_null(scalar: &str) -> bool {
-    matches!(scalar, "" | "~" | "null")
 }
 
 impl Entry {
@@ -175,5 +173,11 @@ impl PartialEq for Entry {
     fn eq(&self, other: &Self) -> bool {
         let mut keys = self.fields.keys().chain(other.fields.keys());
         keys.all(|key| key == "mount_dir_permissions" || self.text(key) == other.text(key))
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.id(), self.text("mount_dir")).hash(state);
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the cookbook's mapping file, and edits it and /etc/fstab.
+//! The files of the mounts: the cookbook's mapping, our copy of it, and /etc/fstab.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,34 +6,31 @@ use std::path::{Path, PathBuf};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::paths;
-use crate::mounts::fstab::Fstab;
+use crate::mounts::fstab;
 use crate::mounts::ledger::Corrections;
 use crate::mounts::mapping::Mapping;
 use crate::sys::{atomic, file};
 
 pub const MAX_BYTES: u64 = 4 << 20;
 
-pub fn mapping_path(cx: &Context) -> PathBuf {
-    cx.path(paths::STORAGE_MAPPING)
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    let content = file::read(path, MAX_BYTES).map_err(Error::local("read", path))?;
+    Ok(content.map(|content| content.bytes))
 }
 
-pub fn read_mapping(cx: &Context) -> Result<Option<Mapping>> {
-    let path = mapping_path(cx);
-    let content = file::read(&path, MAX_BYTES).map_err(Error::local("read", &path))?;
-    let unusable = |cause| {
-        Error::Failed(format!(
-            "{} is not a storage mapping: {cause}",
-            path.display()
-        ))
-    };
-    content
-        .map(|content| Mapping::parse(&content.bytes).map_err(unusable))
-        .transpose()
+pub fn unusable(path: &Path) -> impl FnOnce(String) -> Error {
+    move |cause| Error::local("parse", path)(io::Error::other(cause))
+}
+
+/// The mapping as it was when nothing was last owed. A difference from it shows that somebody else has run Chef.
+pub fn copy_path(cx: &Context) -> PathBuf {
+    cx.path(paths::RECORDS).join("last-mapping.yaml")
 }
 
 pub fn write_mapping(cx: &Context, mapping: &Mapping) -> Result<()> {
-    let path = mapping_path(cx);
-    atomic::rewrite(&path, mapping.render().as_bytes()).map_err(Error::local("write", &path))?;
+    let (path, text) = (cx.path(paths::STORAGE_MAPPING), mapping.render());
+    atomic::edit(&path, MAX_BYTES, |_| text.clone().into_bytes())
+        .map_err(Error::local("write", &path))?;
     cx.log.info(format_args!(
         "Rewrote {} from the mount table, so that Chef does the work that is left",
         path.display()
@@ -41,23 +38,11 @@ pub fn write_mapping(cx: &Context, mapping: &Mapping) -> Result<()> {
     Ok(())
 }
 
-/// Applies `corrections` to /etc/fstab as it is now. Returns what it has done, one sentence for each line.
-pub fn write_fstab(cx: &Context, corrections: &Corrections) -> Result<Vec<String>> {
-    let done = corrections.describe();
-    if !done.is_empty() {
-        let path = cx.path(paths::FSTAB);
-        let bytes = read_fstab(cx)?.edited(&corrections.removed, &corrections.added);
-        atomic::rewrite(&path, &bytes).map_err(Error::local("write", &path))?;
-    }
-    Ok(done)
-}
-
-pub fn read_fstab(cx: &Context) -> Result<Fstab> {
+/// Applies `corrections` to /etc/fstab as it is now. With none, this proves that the file can be written.
+pub fn write_fstab(cx: &Context, Corrections { removed, added }: &Corrections) -> Result<()> {
     let path = cx.path(paths::FSTAB);
-    let content = file::read(&path, MAX_BYTES).map_err(Error::local("read", &path))?;
-    Fstab::parse(content.map(|content| content.bytes).unwrap_or_default()).map_err(unusable(&path))
-}
-
-pub fn unusable(path: &Path) -> impl FnOnce(String) -> Error {
-    move |cause| Error::local("parse", path)(io::Error::other(cause))
+    atomic::edit(&path, MAX_BYTES, |bytes| {
+        fstab::edited(bytes, removed, added)
+    })
+    .map_err(Error::local("write", &path))
 }

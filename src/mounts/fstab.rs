@@ -1,80 +1,75 @@
-//! /etc/fstab, as lines that are kept byte for byte.
+//! /etc/fstab, read as libmount reads it. An edit keeps every other line byte for byte.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use crate::common::paths::absolute;
 use crate::mounts::device::{Access, Device};
 use crate::mounts::entry::Entry;
 use crate::sys::mount_table;
-use crate::sys::text::without_bom;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Fstab {
-    bytes: Vec<u8>,
-    pub lines: Vec<FstabLine>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FstabLine {
     pub text: String,
     pub device: Device,
     pub directory: PathBuf,
-    filesystem_type: String,
+    pub filesystem_type: String,
     pub uses_iam: bool,
     mounts_at_boot: bool,
 }
 
-fn raw_lines(bytes: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
-    without_bom(bytes)
-        .split_inclusive(|&byte| byte == b'\n')
-        .zip(1..)
+/// The lines that `mount` would use. It skips the others, so they count for nothing.
+pub fn parse(bytes: &[u8]) -> Vec<FstabLine> {
+    bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|raw| FstabLine::parse(&text_of(raw)))
+        .collect()
 }
 
-impl Fstab {
-    pub fn parse(bytes: Vec<u8>) -> Result<Self, String> {
-        let mut lines = Vec::new();
-        for (raw, number) in raw_lines(&bytes) {
-            let text = String::from_utf8_lossy(raw.trim_ascii());
-            if !text.is_empty() && !text.starts_with('#') {
-                let unusable = || format!("line {number} is not a device, a directory and a type");
-                lines.push(FstabLine::parse(&text).ok_or_else(unusable)?);
-            }
+/// The file without the `removed` lines, and with those of the `added` that it lacks at its end.
+pub fn edited(bytes: &[u8], removed: &[String], added: &[String]) -> Vec<u8> {
+    let removed: HashSet<_> = removed.iter().collect();
+    let (mut edited, mut kept) = (Vec::new(), HashSet::new());
+    for raw in bytes.split_inclusive(|&byte| byte == b'\n') {
+        let text = text_of(raw);
+        if !removed.contains(&text) {
+            edited.extend(raw);
+            kept.insert(text);
         }
-        Ok(Self { bytes, lines })
     }
-
-    /// The file without the `removed` lines, and with `added` at its end.
-    pub fn edited(&self, removed: &[String], added: &[String]) -> Vec<u8> {
-        let mark = self.bytes.len() - without_bom(&self.bytes).len();
-        let mut bytes = self.bytes[..mark].to_vec();
-        for (raw, _) in raw_lines(&self.bytes) {
-            if !removed
-                .iter()
-                .any(|line| *line == String::from_utf8_lossy(raw.trim_ascii()))
-            {
-                bytes.extend(raw);
-            }
+    for line in added.iter().filter(|line| !kept.contains(*line)) {
+        if !edited.is_empty() && !edited.ends_with(b"\n") {
+            edited.push(b'\n');
         }
-        for line in added {
-            if bytes.len() > mark && !bytes.ends_with(b"\n") {
-                bytes.push(b'\n');
-            }
-            bytes.extend(line.bytes().chain([b'\n']));
-        }
-        bytes
+        edited.extend(line.bytes().chain([b'\n']));
     }
+    edited
 }
+
+fn text_of(raw: &[u8]) -> String {
+    let raw = raw.strip_suffix(b"\n").unwrap_or(raw);
+    let text = String::from_utf8_lossy(raw.strip_suffix(b"\r").unwrap_or(raw));
+    text.trim_matches(BLANKS).to_owned()
+}
+
+const BLANKS: [char; 2] = [' ', '\t'];
 
 impl FstabLine {
     pub fn parse(text: &str) -> Option<Self> {
         let fields: Vec<_> = text
-            .split_ascii_whitespace()
-            .map(mount_table::unescape)
+            .split(BLANKS)
+            .filter(|field| !field.is_empty())
             .collect();
-        let [device, directory, filesystem_type] = fields.first_chunk()?;
-        if text.contains('\0') {
+        let has_numbers = fields
+            .iter()
+            .skip(4)
+            .take(2)
+            .all(|field| field.parse::<i64>().is_ok());
+        if text.starts_with('#') || text.contains('\0') || !has_numbers {
             return None;
         }
+        let fields: Vec<_> = fields.into_iter().map(mount_table::unescape).collect();
+        let [device, directory, filesystem_type] = fields.first_chunk()?;
         let options = || fields.get(3).into_iter().flat_map(|field| field.split(','));
         let has = |option| options().any(|given| given == option);
         let access_point = options().find_map(|option| option.strip_prefix("accesspoint="));
@@ -95,12 +90,16 @@ impl FstabLine {
         })
     }
 
-    /// Whether a boot would mount `entry` from this line.
-    pub fn mounts(&self, entry: &Entry) -> bool {
+    /// Whether this line is for the mount of `entry`, whatever options a site has added.
+    pub fn names(&self, entry: &Entry) -> bool {
         entry.is_named_by(&self.device)
             && self.device.access == Some(entry.access())
             && self.uses_iam == entry.uses_iam()
-            && self.mounts_at_boot
+    }
+
+    /// Whether a boot would mount `entry` from this line.
+    pub fn mounts(&self, entry: &Entry) -> bool {
+        self.names(entry) && self.mounts_at_boot
     }
 
     /// Whether the cookbook wrote it for the filesystem of `entry`, with whichever options.
@@ -115,18 +114,13 @@ mod tests {
 
     #[test]
     fn an_edit_leaves_every_other_byte_alone() {
-        let text = b"\xef\xbb\xbffs-1:/ /a efs\n# caf\xe9\r\n\r\nUUID=1\t/\text4\tdefaults\r\nfs-2:/ /b\\040c efs";
-        let fstab = Fstab::parse(text.to_vec()).unwrap();
-        assert_eq!(fstab.lines[2].directory, PathBuf::from("/b c"));
-        assert_eq!(fstab.edited(&[], &[]), text);
+        let text = b"\xef\xbb\xbf# caf\xe9\r\nfs-1:/ /a efs\r\n\r\n,nofail\nUUID=1\t/\text4\tdefaults # x\nfs-2:/ /b\\040c efs";
+        let directories: Vec<_> = parse(text).into_iter().map(|line| line.directory).collect();
+        assert_eq!(directories, ["/a", "/b c"].map(PathBuf::from));
+        assert_eq!(edited(text, &[], &[]), text);
         assert_eq!(
-            fstab.edited(&["fs-1:/ /a efs".to_owned()], &["new".to_owned()]),
-            b"\xef\xbb\xbf# caf\xe9\r\n\r\nUUID=1\t/\text4\tdefaults\r\nfs-2:/ /b\\040c efs\nnew\n"
-        );
-        assert!(
-            Fstab::parse(b"# x\nfs-1:/ /a\n".to_vec())
-                .unwrap_err()
-                .starts_with("line 2 ")
+            edited(text, &["fs-1:/ /a efs".to_owned()], &["new".to_owned()]),
+            b"\xef\xbb\xbf# caf\xe9\r\n\r\n,nofail\nUUID=1\t/\text4\tdefaults # x\nfs-2:/ /b\\040c efs\nnew\n"
         );
     }
 }

@@ -1,13 +1,13 @@
 //! What a node remembers of its mounts. All else is read from the node when it matters.
 //!
-//! 1. Entries that differ between one mapping and the next join `changing`: [`Ledger::note`].
+//! 1. Entries that differ between one mapping and the next, and those beneath them, join `changing`: [`Ledger::note`].
 //! 2. A complete Chef run moves them to `owed`: [`Ledger::complete`].
 //! 3. A directory leaves `owed` once it is right: [`Ledger::forget_right`]. Any other difference is drift.
 //! 4. Before an attempt, the mapping file is made to describe the node: [`Ledger::offer`].
 //! 5. In the directories of both lists, /etc/fstab is corrected at once: [`Ledger::corrections`].
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -112,12 +112,23 @@ impl Ledger {
             if file.is_ours {
                 return;
             }
-            let (old, new) = (&last.entries, &file.entries);
-            let differing = old
+            let [old, new] =
+                [last, &file].map(|mapping| mapping.entries.iter().collect::<HashSet<_>>());
+            let differs = |entry: &&Entry| old.contains(entry) != new.contains(entry);
+            let differing: Vec<_> = last
+                .entries
                 .iter()
-                .chain(new)
-                .filter(|entry| old.contains(entry) != new.contains(entry));
-            join(&mut self.changing, differing.cloned());
+                .chain(&file.entries)
+                .filter(differs)
+                .cloned()
+                .collect();
+            // A lazy unmount takes the mounts beneath it along, and a new mount covers them.
+            let changed = directories_of(&differing);
+            let beneath = file
+                .entries
+                .iter()
+                .filter(|entry| lies_beneath(&entry.directory(), &changed));
+            join(&mut self.changing, differing.iter().chain(beneath).cloned());
         }
         self.mapping = Some(Mapping {
             is_ours: false,
@@ -131,35 +142,44 @@ impl Ledger {
             return;
         }
         join(&mut self.owed, std::mem::take(&mut self.changing));
-        for directory in directories {
+        let mounted: HashSet<_> = mounted.iter().map(|name| absolute(name)).collect();
+        let owed = directories_of(&self.owed);
+        self.forget(directories, |directory| {
             // The cookbook mounts EFS before it unmounts FSx, and so can undo its own mount.
-            let is_undone_by_chef = directory.wanted.as_ref().is_some_and(Entry::is_efs)
+            let replaces_fsx = directory.wanted.as_ref().is_some_and(Entry::is_efs)
                 && !directory.others.iter().all(Entry::is_efs);
+            let is_undone_by_chef = replaces_fsx || lies_beneath(&directory.name, &owed);
             // Otherwise a site's script has unmounted it.
-            if mounted.iter().any(|name| absolute(name) == directory.name)
+            mounted.contains(&directory.name)
                 && directory.occupant() == Occupant::Nothing
                 && !is_undone_by_chef
-            {
-                self.owed
-                    .retain(|entry| entry.directory() != directory.name);
-            }
-        }
+        });
     }
 
+    /// A directory stays owed while one above it is to be mended, which may unmount or cover it.
     pub fn forget_right(&mut self, directories: &[Directory]) {
-        for directory in directories
-            .iter()
-            .filter(|directory| !directory.others.is_empty())
-        {
-            let is_right = directory
-                .compare()
-                .is_none_or(|mount| mount.status.is_fine())
-                && directory.line_corrections() == (Vec::new(), None);
-            if is_right || directory.is_ignored {
-                self.owed
-                    .retain(|entry| entry.directory() != directory.name);
-            }
+        if self.owed.is_empty() {
+            return;
         }
+        let to_mend = self
+            .owed_among(directories)
+            .filter(|directory| directory.is_mendable());
+        let to_mend = to_mend.map(|directory| directory.name.clone()).collect();
+        self.forget(directories, |directory| {
+            let is_mounted_right = directory.has_right_mount()
+                || (directory.wanted.is_none() && !directory.has_old_mount());
+            let is_right = is_mounted_right && directory.line_corrections() == (Vec::new(), None);
+            directory.is_ignored || (is_right && !lies_beneath(&directory.name, &to_mend))
+        });
+    }
+
+    fn forget(&mut self, directories: &[Directory], is_done: impl Fn(&Directory) -> bool) {
+        let done: HashSet<_> = self
+            .owed_among(directories)
+            .filter(|directory| is_done(directory))
+            .map(|directory| &directory.name)
+            .collect();
+        self.owed.retain(|entry| !done.contains(&entry.directory()));
     }
 
     /// The mapping whose difference from the next is the work that is left, and the lines that must
@@ -170,12 +190,13 @@ impl Ledger {
         mut stays: impl FnMut(&Entry) -> bool,
     ) -> (Vec<Entry>, Corrections) {
         let (mut entries, mut corrections) = (Vec::new(), Corrections::default());
+        let changing = directories_of(&self.changing);
         for directory in directories {
             let wanted = directory.wanted.as_ref();
             let offered = match directory.occupant() {
                 _ if directory.is_ignored || directory.has_right_mount() => wanted,
                 Occupant::Known(old) if self.changing.contains(old) => Some(old),
-                Occupant::Nothing if has(&self.changing, directory) => {
+                Occupant::Nothing if changing.contains(&directory.name) => {
                     // A stale line would pass for the name of whatever Chef mounts next.
                     corrections.removed.extend(
                         directory
@@ -200,68 +221,95 @@ impl Ledger {
         includes_drift: bool,
         region: impl Fn() -> Option<String>,
     ) -> Corrections {
+        let mut listed = directories_of(&self.owed);
+        if self.ahead_of.is_none() {
+            listed.extend(directories_of(&self.changing));
+        }
+        let mut lines_before: HashMap<_, Vec<_>> = HashMap::new();
+        for line in self
+            .lines_before
+            .iter()
+            .filter_map(|text| FstabLine::parse(text))
+        {
+            lines_before
+                .entry(line.directory.clone())
+                .or_default()
+                .push(line);
+        }
         let mut corrections = Corrections::default();
         for directory in directories.iter().filter(|directory| !directory.is_ignored) {
-            let is_listed = has(&self.owed, directory)
-                || (has(&self.changing, directory) && self.ahead_of.is_none());
-            if is_listed || includes_drift {
+            if includes_drift || listed.contains(&directory.name) {
                 let (removed, unlisted) = directory.line_corrections();
                 corrections.removed.extend(removed);
                 corrections
                     .added
                     .extend(unlisted.and_then(|entry| entry.line(region().as_deref())));
             } else if let Some(wanted) = &directory.wanted
+                && let Some(before) = lines_before.remove(&directory.name)
                 && !directory
                     .point
                     .lines
                     .iter()
                     .any(|line| wanted.is_named_by(&line.device))
             {
-                let is_its_line = |line: &FstabLine| {
-                    line.directory == directory.name && wanted.is_named_by(&line.device)
-                };
-                let before = self
-                    .lines_before
-                    .iter()
-                    .filter_map(|text| FstabLine::parse(text));
-                corrections
-                    .added
-                    .extend(before.filter(is_its_line).map(|line| line.text));
+                let own = before
+                    .into_iter()
+                    .filter(|line| wanted.is_named_by(&line.device));
+                corrections.added.extend(own.map(|line| line.text));
             }
         }
         corrections
     }
 
-    pub fn owes(&self, directory: &Directory) -> bool {
-        has(&self.owed, directory)
+    pub fn owed_among<'a>(
+        &self,
+        directories: &'a [Directory],
+    ) -> impl Iterator<Item = &'a Directory> + use<'a> {
+        let owed = directories_of(&self.owed);
+        directories
+            .iter()
+            .filter(move |directory| owed.contains(&directory.name))
     }
 
     pub fn owed_mounts(&self, directories: &[Directory]) -> OwedMounts {
-        let owed = || directories.iter().filter(|directory| self.owes(directory));
-        let serious = |directory: &Directory| {
-            directory
-                .compare()
-                .filter(|mount| mount.status.is_serious())
-        };
+        let (mut owed, mut serious, mut extra) = (OwedMounts::default(), Vec::new(), Vec::new());
+        for directory in self.owed_among(directories) {
+            owed.is_mendable |= directory.is_mendable();
+            match directory.compare() {
+                Some(mount) if mount.status.is_serious() => {
+                    owed.is_stuck |= !directory.is_mendable();
+                    serious.push(mount);
+                }
+                Some(mount) if directory.has_old_mount() => extra.push(mount),
+                _ => {}
+            }
+        }
         OwedMounts {
-            serious: problems(&owed().filter_map(serious).collect::<Vec<_>>()),
-            is_stuck: owed()
-                .any(|directory| !directory.is_mendable() && serious(directory).is_some()),
-            is_mendable: owed().any(Directory::is_mendable),
+            serious: problems(&serious),
+            extra: problems(&extra),
+            ..owed
         }
     }
 }
 
-fn has(list: &[Entry], directory: &Directory) -> bool {
-    list.iter().any(|entry| entry.directory() == directory.name)
+fn directories_of(entries: &[Entry]) -> HashSet<PathBuf> {
+    entries.iter().map(Entry::directory).collect()
+}
+
+pub fn lies_beneath(directory: &Path, others: &HashSet<PathBuf>) -> bool {
+    directory
+        .ancestors()
+        .skip(1)
+        .any(|above| others.contains(above))
 }
 
 fn join(list: &mut Vec<Entry>, entries: impl IntoIterator<Item = Entry>) {
-    for entry in entries {
-        if !list.contains(&entry) {
-            list.push(entry);
-        }
-    }
+    let mut known: HashSet<_> = list.iter().cloned().collect();
+    list.extend(
+        entries
+            .into_iter()
+            .filter(|entry| known.insert(entry.clone())),
+    );
 }
 
 /// The ledger as any release has stored it.

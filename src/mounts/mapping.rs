@@ -1,12 +1,14 @@
 //! The cookbook's mapping file, `shared_storages_data.yaml`.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::cluster::yaml;
-use crate::mounts::entry::{Entry, is_null};
+use crate::cluster::yaml::{self, is_null};
+use crate::common::paths;
+use crate::mounts::entry::Entry;
 
 /// The sections that the cookbook mounts on a running node.
 const SECTIONS: [&str; 2] = ["efs", "fsx"];
@@ -57,6 +59,34 @@ impl Mapping {
             other_sections,
             is_ours: text.starts_with(HEADER),
         })
+    }
+
+    /// The EBS volumes and the RAID array, which the head node exports, each with its directory.
+    pub fn exports(&self) -> Vec<(String, PathBuf)> {
+        let mut exports = Vec::new();
+        for (section, key) in [("ebs", "mount_dir"), ("raid", "raid_shared_dir")] {
+            for item in self
+                .other_sections
+                .get(section)
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+            {
+                let text = |key| {
+                    item[key]
+                        .as_str()
+                        .map(|text| text.trim_matches('"'))
+                        .filter(|text| !is_null(text))
+                };
+                if let Some(directory) = text(key) {
+                    exports.push((
+                        text("volume_id").unwrap_or(section).to_owned(),
+                        paths::absolute(directory),
+                    ));
+                }
+            }
+        }
+        exports
     }
 
     pub fn render(&self) -> String {
@@ -132,13 +162,15 @@ mod tests {
     #[test]
     fn other_text_is_refused() {
         let deep = "[".repeat(100_000);
+        let doubled = |level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1);
+        let aliases = "a0: &a0 x\n".to_owned() + &(1..64).map(doubled).collect::<String>();
         for text in [
             "",
             "a",
             "efs: 3",
             "efs: [x]",
             "efs: [{mount_dir: /a}]",
-            "a: &x 1\nb: *x",
+            &aliases,
             "efs: [",
             &deep,
         ] {

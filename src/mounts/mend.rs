@@ -1,6 +1,8 @@
 //! The steps of a mend. They run in a supervised child, as the built-in action does.
 
+use std::collections::HashSet;
 use std::fmt;
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -14,24 +16,26 @@ use crate::common::{paths, systemd};
 use crate::jobs;
 use crate::mounts::comparison::Directory;
 use crate::mounts::entry::Entry;
-use crate::mounts::ledger::Ledger;
+use crate::mounts::ledger::{Corrections, Ledger};
 use crate::mounts::mapping::Mapping;
 use crate::mounts::mount_point::Occupant;
-use crate::mounts::state::MountState;
+use crate::mounts::state::{self, MountState};
 use crate::mounts::{files, inspect};
-use crate::sys::atomic;
 use crate::sys::text::escape;
+use crate::sys::{atomic, process, worker};
 use crate::update::child::Ending;
 use crate::update::decision::Goal;
 
 const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_storages";
 
-type Step<T = ()> = Result<T, Box<dyn std::error::Error>>;
+type Cause = Box<dyn std::error::Error>;
+type Step<T = ()> = Result<T, Cause>;
 
 #[derive(Clone, Default)]
 pub struct Mend {
     ledger: Ledger,
-    directories: Vec<PathBuf>,
+    /// Each is one directory, followed by those that lie beneath it.
+    families: Vec<Vec<PathBuf>>,
     includes_drift: bool,
     ignores_jobs: bool,
     /// As it was when the mend was decided on. `None` if it could not be read.
@@ -42,17 +46,29 @@ impl Mend {
     /// Chooses the directories: those that are owed, and on request those that have drifted too.
     pub fn plan(state: Option<&MountState>, goal: &Goal, trigger: Option<Trigger>) -> Self {
         let Some(MountState {
-            ledger,
-            directories,
+            ledger, inspection, ..
         }) = state
         else {
             return Self::default();
         };
-        let includes_drift = matches!(goal, Goal::Mend { .. });
-        let chosen = directories.iter().filter(|directory| {
-            directory.is_mendable() && (includes_drift || ledger.owes(directory))
-        });
-        // A node that owes nothing keeps no copy of the mapping.
+        let (directories, includes_drift) =
+            (&inspection.directories, matches!(goal, Goal::Mend { .. }));
+        let owed: HashSet<_> = ledger
+            .owed_among(directories)
+            .map(|directory| &directory.name)
+            .collect();
+        let mut families: Vec<Vec<PathBuf>> = Vec::new();
+        for directory in directories.iter().filter(|directory| !directory.is_ignored) {
+            let name = directory.name.clone();
+            match families.last_mut() {
+                Some(family) if name.starts_with(&family[0]) => family.push(name),
+                _ if directory.is_mendable() && (includes_drift || owed.contains(&name)) => {
+                    families.push(vec![name])
+                }
+                _ => {}
+            }
+        }
+        // A node that owes nothing has no mapping in its ledger.
         let wanted = directories
             .iter()
             .filter_map(|directory| directory.wanted.clone());
@@ -61,7 +77,7 @@ impl Mend {
                 mapping: Some(Mapping::of(wanted.collect())),
                 ..ledger.clone()
             },
-            directories: chosen.map(|directory| directory.name.clone()).collect(),
+            families,
             includes_drift,
             ignores_jobs: *goal == Goal::Mend { ignores_jobs: true },
             trigger,
@@ -78,20 +94,17 @@ impl Mend {
     /// One directory that fails does not hold up the others.
     fn mend_each(&self, cx: &Context) -> Step {
         let runner = Runner::new(&cx.settings.root, &[])?;
-        if self.includes_drift {
-            self.rewrite_fstab_lines(cx, |_| true)?;
-        }
         let mut causes = Vec::new();
-        for name in &self.directories {
-            // The next tick finds the job or the version, and holds the rest back.
-            if let Some(why) = self.reason_to_give_way(cx)? {
-                say(format_args!("leaving {}, because {why}", name.display()));
+        if self.includes_drift {
+            causes.extend(self.rewrite_fstab_lines(cx, None).err());
+        }
+        for family in &self.families {
+            if self.must_give_way(cx, &family[0])? {
                 break;
             }
-            if let Err(cause) = self.mend(cx, &runner, name) {
-                causes.push(cause.to_string());
-            }
+            self.mend_family(cx, &runner, family, &mut causes)?;
         }
+        let causes: Vec<_> = causes.iter().map(ToString::to_string).collect();
         if causes.is_empty() {
             Ok(())
         } else {
@@ -99,82 +112,180 @@ impl Mend {
         }
     }
 
-    fn reason_to_give_way(&self, cx: &Context) -> Step<Option<String>> {
-        if let Some(before) = &self.trigger
+    /// Unmounts, deepest first, and then mounts, shallowest first.
+    fn mend_family(
+        &self,
+        cx: &Context,
+        runner: &Runner,
+        family: &[PathBuf],
+        causes: &mut Vec<Cause>,
+    ) -> Step {
+        let (mut failed, mut moved_aside) = (HashSet::new(), HashSet::new());
+        for name in family.iter().rev() {
+            match self.clear(cx, runner, name) {
+                Ok(true) => _ = moved_aside.insert(name),
+                Ok(false) => {}
+                Err(cause) => {
+                    failed.insert(name);
+                    causes.push(cause);
+                }
+            }
+        }
+        for (index, name) in family.iter().enumerate() {
+            let must_return = moved_aside.contains(name);
+            if !failed.contains(name)
+                && (index == 0 || must_return || !self.must_give_way(cx, name)?)
+            {
+                causes.extend(self.fill(cx, runner, name, must_return).err());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a new version or a job has come. The next tick then finds that, and holds the rest back.
+    fn must_give_way(&self, cx: &Context, name: &Path) -> Step<bool> {
+        let why = if let Some(before) = &self.trigger
             && let Ok(after) = trigger::read(cx)
             && let Some(version) = after.version_replacing(before)
         {
-            return Ok(Some(format!("{version} has been published")));
-        }
-        let has_job = !self.ignores_jobs && jobs::known(cx, None)?;
-        Ok(has_job.then(|| "a job has started".to_owned()))
+            format!("{version} has been published")
+        } else if !self.ignores_jobs && jobs::known(cx, None)? {
+            "a job has started".to_owned()
+        } else {
+            return Ok(false);
+        };
+        say(format_args!("leaving {}, because {why}", name.display()));
+        Ok(true)
     }
 
-    fn mend(&self, cx: &Context, runner: &Runner, name: &Path) -> Step {
-        let is_here = |directory: &Directory| directory.name == name;
-        self.rewrite_fstab_lines(cx, is_here)?;
-        let directory = self.read_directory(cx, name)?;
-        if !directory.is_mendable() {
-            return Ok(());
+    /// Unmounts what must go from `name`. Returns whether that was a wanted filesystem, which kept one above it busy.
+    fn clear(&self, cx: &Context, runner: &Runner, name: &Path) -> Step<bool> {
+        self.rewrite_fstab_lines(cx, Some(name))?;
+        let (directory, must_go) = self.read_directory(cx, name)?;
+        let above = must_go.iter().find(|other| name.starts_with(&other.name));
+        let is_moved_aside = directory.has_right_mount() && above.is_some();
+        if !directory.is_mendable() && !is_moved_aside {
+            return Ok(false);
         }
-        let point = &directory.point;
+        let (point, path) = (&directory.point, on_disk(cx, &directory));
+        if let Some(pid) = unmount_under_way(cx, &path) {
+            return Err(format!(
+                "{}: an earlier umount, process {pid}, is stuck there",
+                name.display()
+            )
+            .into());
+        }
+        // A wanted filesystem is not disturbed for an unmount that would fail anyway.
+        if is_moved_aside
+            && let Some(above) = above
+            && process::user_of(&on_disk(cx, above)).is_some()
+        {
+            return Ok(false);
+        }
+        if point.mounted.is_some() || point.has_automount {
+            // A line that outlived its mount would bring that back at the next boot.
+            files::write_fstab(cx, &Corrections::default())?;
+        }
         if point.mounted.is_some() {
             say(format_args!("unmounting {}", name.display()));
-            runner.umount(&cx.path(&point.path.to_string_lossy()))?;
+            runner.umount(&path, cx.settings.read_timeout).map_err(
+                |cause| match process::user_of(&path) {
+                    Some(user) => format!("{}; {user} uses it", cause.trim_end_matches('.')),
+                    None => cause,
+                },
+            )?;
         }
-        // It would mount the old filesystem again, and the cookbook would take it for a mount.
+        // An automount would mount the old filesystem again, and the cookbook would take it for a mount.
         if point.has_automount {
-            let unit = systemd::unit_of(&point.path, "automount");
-            systemd::systemctl(cx, &["stop", &unit])?;
+            systemd::systemctl(cx, &["stop", &systemd::unit_of(&point.path, "automount")])?;
         }
-        self.rewrite_fstab_lines(cx, is_here)?;
-        let mut directory = self.read_directory(cx, name)?;
+        // Left behind, the directory would take a job's output onto the local disk.
+        if directory.wanted.is_none() && point.is_on_local_disk {
+            let _ = fs::remove_dir(&path);
+        }
+        Ok(is_moved_aside)
+    }
+
+    /// Mounts what is wanted at `name`, and confirms the result in the kernel's table.
+    fn fill(&self, cx: &Context, runner: &Runner, name: &Path, must_return: bool) -> Step {
+        self.rewrite_fstab_lines(cx, Some(name))?;
+        let (mut directory, must_go) = self.read_directory(cx, name)?;
         if let (Some(wanted), Occupant::Nothing) = (&directory.wanted, directory.occupant()) {
+            if !must_return && let Some(other) = must_go.first() {
+                return Err(format!(
+                    "{} waits for the unmount of {}",
+                    name.display(),
+                    other.name.display()
+                )
+                .into());
+            }
             say(format_args!(
-                "mounting {} at {}",
-                wanted.id(),
-                name.display()
+                "mounting {}",
+                describe_mount(cx, wanted, &directory)
             ));
-            mount(cx, runner, wanted)?;
-            self.rewrite_fstab_lines(cx, is_here)?;
-            directory = self.read_directory(cx, name)?;
+            // Chef would rewrite the line, and with it a site's options.
+            if directory
+                .point
+                .lines
+                .first()
+                .is_some_and(|line| line.names(wanted))
+            {
+                let path = on_disk(cx, &directory);
+                fs::create_dir_all(&path).map_err(Error::local("create", &path))?;
+                runner.mount(&path)?;
+            } else {
+                mount_with_chef(cx, runner, wanted)?;
+            }
+            self.rewrite_fstab_lines(cx, Some(name))?;
+            directory = self.read_directory(cx, name)?.0;
         }
-        match directory
-            .compare()
-            .filter(|mount| mount.status.is_serious() || directory.has_old_mount())
-        {
-            Some(left) => Err(format!("after the mend, {left}").into()),
-            None => Ok(()),
+        match directory.compare() {
+            Some(left) if left.status.is_serious() || directory.has_old_mount() => {
+                Err(format!("after the mend, {left}").into())
+            }
+            _ => Ok(()),
         }
     }
 
-    /// Rewrites the chosen directories' lines in /etc/fstab until none is stale. For some mounts only
-    /// the line names the filesystem, so a stale line would give the next mount the old one's name.
-    fn rewrite_fstab_lines(&self, cx: &Context, is_chosen: impl Fn(&Directory) -> bool) -> Step {
+    /// Rewrites the lines of one directory, or of all, until none is stale. For some mounts only the
+    /// line names the filesystem, so a stale line would give the next mount the old one's name.
+    fn rewrite_fstab_lines(&self, cx: &Context, name: Option<&Path>) -> Step {
         loop {
-            let mut directories = inspect::directories(cx, &self.ledger)?;
-            directories.retain(&is_chosen);
-            let corrections = MountState {
-                ledger: self.ledger.clone(),
-                directories,
+            let mut directories = self.read_directories(cx)?;
+            directories.retain(|directory| name.is_none_or(|name| directory.name == name));
+            let corrections = state::corrections(cx, &self.ledger, &directories, true);
+            if corrections != Corrections::default() {
+                files::write_fstab(cx, &corrections)?;
+                corrections.describe().iter().for_each(say);
             }
-            .corrections(cx, true);
-            files::write_fstab(cx, &corrections)?.iter().for_each(say);
             if corrections.removed.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    fn read_directory(&self, cx: &Context, name: &Path) -> Step<Directory> {
-        let mut directories = inspect::directories(cx, &self.ledger)?.into_iter();
-        Ok(directories
-            .find(|directory| directory.name == name)
-            .ok_or("it has no entry")?)
+    /// The directory, and those above or below it that have a filesystem which must go.
+    fn read_directory(&self, cx: &Context, name: &Path) -> Step<(Directory, Vec<Directory>)> {
+        let mut others = self.read_directories(cx)?;
+        let directory = others
+            .iter()
+            .find(|other| other.name == name)
+            .cloned()
+            .ok_or("it has no entry")?;
+        others.retain(|other| other.is_nested_with(&directory) && other.has_old_mount());
+        Ok((directory, others))
+    }
+
+    fn read_directories(&self, cx: &Context) -> Step<Vec<Directory>> {
+        let inspection = inspect::inspect(cx, &self.ledger)?;
+        match inspection.problem {
+            Some(problem) => Err(problem.into()),
+            None => Ok(inspection.directories),
+        }
     }
 }
 /// Mounts one filesystem with the cookbook's storage recipe. That mounts the difference between two mappings, whose paths it takes from the dna.
-fn mount(cx: &Context, runner: &Runner, entry: &Entry) -> Step {
+fn mount_with_chef(cx: &Context, runner: &Runner, entry: &Entry) -> Step {
     let root = &cx.settings.root;
     let write = |name: &str, bytes: &[u8]| {
         let path = root.join(paths::RECORDS).join(name);
@@ -199,4 +310,40 @@ fn mount(cx: &Context, runner: &Runner, entry: &Entry) -> Step {
 
 fn say(message: impl fmt::Display) {
     let _ = writeln!(io::stdout(), "mend: {}", escape(&message.to_string()));
+}
+
+fn on_disk(cx: &Context, directory: &Directory) -> PathBuf {
+    cx.path(&directory.point.path.to_string_lossy())
+}
+
+/// `fs-1 at /data`, and the local files that this mount would hide.
+pub fn describe_mount(cx: &Context, wanted: &Entry, directory: &Directory) -> String {
+    let (point, text) = (
+        &directory.point,
+        format!("{} at {}", wanted.id(), directory.name.display()),
+    );
+    if point.is_on_local_disk
+        && point.row.is_empty()
+        && let Ok(mut files) = fs::read_dir(on_disk(cx, directory))
+        && let Some(Ok(file)) = files.next()
+    {
+        return format!(
+            "{text}, which hides the local files there, such as {}",
+            file.file_name().display()
+        );
+    }
+    text
+}
+
+/// The id of a `umount` of `path` that still lives. It may yet take away whatever is mounted there next.
+fn unmount_under_way(cx: &Context, path: &Path) -> Option<i32> {
+    let is_of_path = |pid: &i32| {
+        let words = worker::run(cx.limit(Path::new("/proc")), || process::command_line(*pid));
+        words.is_ok_and(|words| words.iter().any(|word| Path::new(word) == path))
+    };
+    let mut unmounts = process::all_ids().ok()?.into_iter().filter(|pid| {
+        process::name(*pid).is_some_and(|name| name.starts_with("umount"))
+            && process::real_user(*pid) == Some(nix::unistd::getuid().as_raw())
+    });
+    unmounts.find(is_of_path)
 }

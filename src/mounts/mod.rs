@@ -14,5 +14,6 @@ pub mod ledger;
 pub mod mapping;
 pub mod mend;
 pub mod mount_point;
+pub mod preparation;
 pub mod probe;
 pub mod state;

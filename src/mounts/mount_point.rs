@@ -1,7 +1,8 @@
 //! What the node shows at one directory, and which filesystem that is.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::common::paths;
 use crate::mounts::device::{Access, Device};
 use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
@@ -23,6 +24,14 @@ pub struct MountPoint {
     /// What systemd's generated unit mounts through that row.
     pub automounted: Option<Device>,
     pub lines: Vec<FstabLine>,
+    /// The kernel's row of the mount on top, as text. It tells that mount from a later one.
+    pub row: String,
+    /// Looking into the empty directory, or removing it, cannot hang.
+    pub is_on_local_disk: bool,
+}
+
+pub fn is_local(filesystem_type: &str) -> bool {
+    ["ext3", "ext4", "xfs", "btrfs", "tmpfs", "overlay"].contains(&filesystem_type)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,8 +51,12 @@ impl MountPoint {
             .iter()
             .filter(|row| path.starts_with(&row.point))
             .collect();
+        let above = rows.iter().filter(|row| row.point != path);
+        let holder = above.max_by_key(|row| row.point.as_os_str().len());
+        let is_on_local_disk = holder.is_none_or(|row| is_local(row.filesystem_type));
         let mut point = Self {
             path,
+            is_on_local_disk,
             ..Self::default()
         };
         let Some(index) = rows.iter().rposition(|row| row.point == point.path) else {
@@ -64,6 +77,10 @@ impl MountPoint {
             .map(|row| row.point.clone());
         point.has_automount =
             (rows.iter()).any(|row| row.point == point.path && row.filesystem_type == "autofs");
+        point.row = format!(
+            "{} {} {} {}",
+            top.id, top.filesystem_type, top.source, top.options
+        );
         let source = mount_table::unescape(top.source);
         point.mounted = match top.subtree {
             _ if top.filesystem_type == "autofs" => None,
@@ -76,6 +93,21 @@ impl MountPoint {
             .find_map(|option| option.strip_prefix("port="));
         let is_proxy = point.mounted.as_ref().is_some_and(Device::is_proxy);
         (point, if is_proxy { port } else { None })
+    }
+
+    /// Whether the mount on top is the head node's export of `directory`.
+    pub fn has_export_of(&self, directory: &Path) -> bool {
+        let is_nfs = self
+            .row
+            .split(' ')
+            .nth(1)
+            .is_some_and(|filesystem_type| filesystem_type.starts_with("nfs"));
+        is_nfs
+            && self.covered_by.is_none()
+            && self
+                .mounted
+                .as_ref()
+                .is_some_and(|device| paths::absolute(&device.volume) == directory)
     }
 
     /// `others` are the entries of this directory that earlier mappings had.

@@ -1,45 +1,119 @@
-//! Asks each filesystem whether it answers. Only this touches a mount point, and only from workers.
+//! Asks each filesystem whether it answers, and remembers which did not. Only workers touch a mount point.
 
-use std::io;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 
-use nix::errno::Errno;
 use nix::sys::statfs::statfs;
+use serde::{Deserialize, Serialize};
 
 use crate::cluster::mount::{Mount, MountStatus};
 use crate::common::context::Context;
-use crate::mounts::comparison::Directory;
+use crate::common::json::Format;
+use crate::common::records::RecordFile;
+use crate::mounts::mount_point::MountPoint;
+use crate::sys;
 use crate::sys::worker::Worker;
 
-/// All are asked at once, so that several which hang cost one timeout.
-pub fn ask_each(cx: &Context, directories: &[Directory]) -> Vec<Mount> {
-    let ask = |directory: &Directory| {
-        let path = cx.path(&directory.point.path.to_string_lossy());
-        // `stat` may be answered from a cache, but `statfs` goes to the server.
-        Worker::start(cx.limit(&path), |sender| {
-            sender.send(match statfs(&path) {
-                Ok(_) | Err(Errno::EACCES | Errno::ENOENT) => Ok(()),
-                Err(error) => Err(error.into()),
-            })
-        })
-    };
-    let asked: Vec<_> = directories
-        .iter()
-        .filter_map(|directory| {
-            Some((
-                directory.compare()?,
-                (directory.has_right_mount() && !directory.is_ignored).then(|| ask(directory)),
-            ))
-        })
-        .collect();
-    let judged = |(mount, asked): (Mount, Option<io::Result<Worker>>)| match asked
-        .map(|worker| worker?.receive_last::<()>())
-    {
-        Some(Err(error)) => Mount {
+/// So many are asked side by side, so that several which hang cost one timeout.
+const AT_ONCE: usize = 200;
+
+/// A directory's status, and its mount point if the right filesystem is there to be asked.
+pub type Compared<'a> = (Mount, Option<&'a MountPoint>);
+
+/// The filesystems that did not answer, by directory.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Answers {
+    format: Format,
+    hung: BTreeMap<String, Hung>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Hung {
+    /// The answer is about this mount alone.
+    row: String,
+    detail: String,
+}
+
+fn answers_file(cx: &Context) -> RecordFile<Answers> {
+    RecordFile::volatile(cx, "answers.json")
+}
+
+/// Marks the mounts that did not answer when they were last asked. This asks none.
+pub fn with_last_answers(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
+    mark(
+        mounts,
+        &answers_file(cx).load_if_usable().unwrap_or_default(),
+    )
+}
+
+pub fn ask(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
+    let answers = ask_all(cx, &mounts);
+    mark(mounts, &answers)
+}
+
+/// As `ask`, and the answers then stand in the node's report. An ordinary user cannot store them.
+pub fn ask_and_store(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
+    let (answers, file) = (ask_all(cx, &mounts), answers_file(cx));
+    if file.load_if_usable().unwrap_or_default() != answers {
+        let _ = file.store(&answers);
+    }
+    mark(mounts, &answers)
+}
+
+fn mark(mounts: Vec<Compared>, answers: &Answers) -> Vec<Mount> {
+    let marked = |(mount, point): Compared| match (answers.hung.get(&mount.directory), point) {
+        (Some(hung), Some(point)) if hung.row == point.row => Mount {
             status: MountStatus::Hung,
-            detail: Some(format!("it does not answer: {error}")),
+            detail: Some(hung.detail.clone()),
             ..mount
         },
         _ => mount,
     };
-    asked.into_iter().map(judged).collect()
+    mounts.into_iter().map(marked).collect()
+}
+
+fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
+    let mut last = answers_file(cx).load_if_usable().unwrap_or_default();
+    let mut answers = Answers::default();
+    let to_ask: Vec<_> = mounts
+        .iter()
+        .filter_map(|(mount, point)| Some((&mount.directory, (*point)?)))
+        .collect();
+    for some in to_ask.chunks(AT_ONCE) {
+        let workers: Vec<_> = some
+            .iter()
+            .map(|(_, point)| start_asking(cx, point))
+            .collect();
+        for (&(directory, point), worker) in some.iter().zip(workers) {
+            match worker.and_then(Worker::receive_last::<()>) {
+                Ok(()) => {}
+                Err(error) if says_nothing(&error) => {
+                    answers.hung.extend(last.hung.remove_entry(directory))
+                }
+                Err(error) => {
+                    let hung = Hung {
+                        row: point.row.clone(),
+                        detail: format!("it does not answer: {error}"),
+                    };
+                    answers.hung.insert(directory.clone(), hung);
+                }
+            }
+        }
+    }
+    answers
+}
+
+fn start_asking(cx: &Context, point: &MountPoint) -> io::Result<Worker> {
+    let path = cx.path(&point.path.to_string_lossy());
+    // `stat` may be answered from a cache, but `statfs` goes to the server.
+    Worker::start(cx.limit(&path), |sender| {
+        sender.send(statfs(&path).map(drop).map_err(io::Error::from))
+    })
+}
+
+/// Whether `error` is about the directory, the node or the user, and not about the filesystem.
+fn says_nothing(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+        || sys::exhausted(error).is_some()
+        || (error.kind() == ErrorKind::PermissionDenied && !sys::is_root())
 }

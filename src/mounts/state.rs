@@ -4,27 +4,33 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use chrono::{DateTime, Utc};
-
 use crate::chef::evidence::Evidence;
-use crate::cluster::dna::{self, Dna};
-use crate::cluster::mount::Mount;
-use crate::cluster::shared_dna;
+use crate::chef::{adoption, chef_log};
+use crate::cluster::dna;
+use crate::cluster::mount::MountStatus;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::identity;
+use crate::common::paths;
 use crate::mounts::comparison::Directory;
-use crate::mounts::entry::Entry;
+use crate::mounts::files;
+use crate::mounts::inspect::{self, Inspection};
 use crate::mounts::ledger::{Corrections, Ledger};
 use crate::mounts::mapping::Mapping;
-use crate::mounts::{files, inspect};
+use crate::mounts::probe::Compared;
+use crate::sys::atomic;
 use crate::update::facts::{Facts, OwedMounts};
 use crate::update::{attempt, checkpoint, saved_files};
 
 /// The mounts as they are now.
 pub struct MountState {
     pub ledger: Ledger,
-    pub directories: Vec<Directory>,
+    pub inspection: Inspection,
+    /// Somebody else's Chef is changing the mounts, so no file may be touched.
+    pub is_chef_running: bool,
+    /// Why the checkpoint no longer holds, if somebody else's Chef has changed the mapping.
+    pub checkpoint_doubt: Option<&'static str>,
+    /// The mapping file's content, if nothing is owed and our copy of it is out of date.
+    new_copy: Option<Vec<u8>>,
 }
 
 impl MountState {
@@ -47,12 +53,12 @@ impl MountState {
         if !settings.verify_mounts || !(is_open || settings.runs_chef(&settings.action())) {
             return Ok(None);
         }
-        let mut ledger = resume(cx, facts);
-        let file = files::read_mapping(cx)?;
-        let is_file_ours = file.as_ref().is_some_and(|file| file.is_ours);
-        if let Some(file) = file {
-            ledger.note(file);
-        }
+        let Noted {
+            mut ledger,
+            file,
+            mut new_copy,
+        } = note_mapping(cx, facts);
+        let is_file_ours = file?.is_some_and(|file| file.is_ours);
         if let Some(trigger) = &facts.trigger
             && ledger.ahead_of.is_some()
             && ledger.ahead_of != trigger.modified_at
@@ -62,173 +68,133 @@ impl MountState {
             ledger.ahead_of = None;
             ledger.complete(&BTreeSet::new(), &[]);
         }
-        let directories = inspect::directories(cx, &ledger)?;
-        ledger.forget_right(&directories);
-        if !ledger.is_open() && !is_file_ours && facts.record.running().is_none() {
+        let inspection = inspect::inspect(cx, &ledger)?;
+        let is_foreign_change = !ledger.changing.is_empty()
+            && ledger.ahead_of.is_none()
+            && facts.record.running().is_none();
+        let is_chef_running =
+            is_foreign_change && chef_log::last_run(cx).is_some_and(|run| run.is_running);
+        let mut checkpoint_doubt = None;
+        if is_foreign_change
+            && !is_chef_running
+            && has_chef_written_mapping(cx)
+            && let Some(version) = facts.finished_version()
+        {
+            checkpoint_doubt = adoption::doubt_checkpoint(cx, version);
+            if checkpoint_doubt.is_none()
+                && let Some(run) = chef_log::last_update(cx)
+            {
+                ledger.complete(&run.mounted, &inspection.directories);
+            }
+        }
+        ledger.forget_right(&inspection.directories);
+        if ledger.is_open() || is_file_ours || facts.record.running().is_some() {
+            new_copy = None;
+        } else {
             ledger = Ledger::default();
         }
         Ok(Some(Self {
             ledger,
-            directories,
+            inspection,
+            is_chef_running,
+            checkpoint_doubt,
+            new_copy,
         }))
     }
 
-    pub fn compare(&self) -> Vec<Mount> {
-        self.directories
-            .iter()
-            .filter_map(Directory::compare)
-            .collect()
+    pub fn compare(&self) -> Vec<Compared<'_>> {
+        let mut mounts = Vec::new();
+        for directory in &self.inspection.directories {
+            let point =
+                (!directory.is_ignored && directory.has_right_mount()).then_some(&directory.point);
+            mounts.extend(directory.compare().map(|mount| (mount, point)));
+        }
+        for export in &self.inspection.exports {
+            let mount = export.compare();
+            let point = (mount.status == MountStatus::Ok).then_some(&export.point);
+            mounts.push((mount, point));
+        }
+        mounts
     }
 
     pub fn corrections(&self, cx: &Context, includes_drift: bool) -> Corrections {
-        let region = || dna::read_or_empty(cx).region().map(str::to_owned);
-        self.ledger
-            .corrections(&self.directories, includes_drift, region)
+        corrections(
+            cx,
+            &self.ledger,
+            &self.inspection.directories,
+            includes_drift,
+        )
     }
 
     /// Corrects the lines of /etc/fstab that an update has left wrong. Returns the ledger if that, or
-    /// the file, has changed. A failure is only logged, so that it holds up no update.
+    /// the file, has changed.
     pub fn write_owed_lines(&self, cx: &Context) -> Option<Ledger> {
         let corrections = self.corrections(cx, false);
         if corrections == Corrections::default() && self.ledger.lines_before.is_empty() {
             return None;
         }
-        if let Err(error) = write_and_log_fstab(cx, &corrections) {
-            cx.log.warning(error);
-            return None;
-        }
-        Some(Ledger {
+        write_and_log_fstab(cx, &corrections).then(|| Ledger {
             lines_before: Vec::new(),
             ..self.ledger.clone()
         })
     }
+
+    /// The copy must be written before the ledger, which has the last mapping until then, is emptied.
+    pub fn write_copy_and_log_problem(&self, cx: &Context) {
+        if let Some(problem) = &self.inspection.problem {
+            cx.log.warning(problem);
+        }
+        let path = files::copy_path(cx);
+        if let Some(bytes) = &self.new_copy
+            && let Err(error) =
+                atomic::create_parents(&path).and_then(|()| atomic::PUBLIC.replace(&path, bytes))
+        {
+            cx.log.warning(Error::local("write", &path)(error));
+        }
+    }
 }
 
-/// What the node owes, as far as a tick's decision depends on it. Nothing is mended on a file that cannot be read.
+pub fn corrections(
+    cx: &Context,
+    ledger: &Ledger,
+    directories: &[Directory],
+    includes_drift: bool,
+) -> Corrections {
+    let region = LazyCell::new(|| dna::read_or_empty(cx).region().map(str::to_owned));
+    ledger.corrections(directories, includes_drift, || region.clone())
+}
+
+/// What the node owes, as far as a tick's decision depends on it.
 pub fn owed(
     cx: &Context,
     facts: &Facts,
     mounts: &Result<Option<MountState>, String>,
 ) -> OwedMounts {
-    let mut owed = match mounts {
-        Ok(Some(state)) => state.ledger.owed_mounts(&state.directories),
-        Err(problem) if !own_ledger(facts).owed.is_empty() => OwedMounts {
-            serious: Some(problem.clone()),
-            is_stuck: true,
-            is_mendable: false,
-        },
-        _ => OwedMounts::default(),
+    let state = match mounts {
+        Ok(Some(state)) => state,
+        Err(problem) if !own_ledger(facts).owed.is_empty() => {
+            return OwedMounts {
+                serious: Some(problem.clone()),
+                is_stuck: true,
+                ..OwedMounts::default()
+            };
+        }
+        _ => return OwedMounts::default(),
     };
-    if owed.is_mendable && !cx.settings.mend_mounts {
+    let mut owed = state.ledger.owed_mounts(&state.inspection.directories);
+    let obstacle = match &state.inspection.problem {
+        Some(problem) => Some(problem.as_str()),
+        None => (!cx.settings.mend_mounts).then_some("mend_mounts is off, so run `mounts mend`"),
+    };
+    if owed.is_mendable
+        && let Some(obstacle) = obstacle
+    {
         (owed.is_mendable, owed.is_stuck) = (false, true);
-        if let Some(serious) = &mut owed.serious {
-            serious.push_str("; mend_mounts is off, so run `mounts mend`");
+        for text in [&mut owed.serious, &mut owed.extra].into_iter().flatten() {
+            *text += &format!("; {obstacle}");
         }
     }
     owed
-}
-
-/// What must be written before Chef runs, so that it does the work that is left.
-pub struct Preparation {
-    pub ledger: Ledger,
-    corrections: Corrections,
-    /// `None` if the mapping file is right as it is.
-    mapping: Option<Mapping>,
-}
-
-impl Preparation {
-    /// This may read the shared dna. It writes nothing.
-    pub fn read(cx: &Context, facts: &Facts, own: &Dna) -> Result<Self> {
-        let mut ledger = resume(cx, facts);
-        let file = match files::read_mapping(cx) {
-            Err(unusable @ Error::Failed(_)) => {
-                cx.log.warning(unusable);
-                None
-            }
-            file => file?,
-        };
-        if let Some(file) = &file {
-            ledger.note(file.clone());
-        }
-        ledger.ahead_of = trigger_that_the_boot_was_ahead_of(facts, &ledger, own);
-
-        let directories = match inspect::directories(cx, &ledger) {
-            // With nothing left over, Chef can start from its own file, as it does under the stock script.
-            Err(_) if ledger.changing.is_empty() => {
-                return Ok(Self {
-                    ledger,
-                    corrections: Corrections::default(),
-                    mapping: None,
-                });
-            }
-            directories => directories?,
-        };
-        let published = LazyCell::new(|| {
-            shared_dna::read_template(cx, own, facts.target()?)
-                .ok()?
-                .complete()
-        });
-        let stays = |entry: &Entry| published.as_ref().is_some_and(|dna| entry.is_in(dna));
-        let (entries, mut corrections) = ledger.offer(&directories, stays);
-        if cx.settings.verify_mounts {
-            let wanted = directories
-                .iter()
-                .filter(|directory| directory.wanted.is_some());
-            let lines = wanted.flat_map(Directory::cookbooks_lines);
-            ledger
-                .lines_before
-                .extend(lines.map(|(line, _)| line.text.clone()));
-            ledger.lines_before.sort();
-            ledger.lines_before.dedup();
-        } else {
-            corrections = Corrections::default();
-        }
-        let is_as_offered = file.is_some_and(|file| {
-            file.entries.len() == entries.len()
-                && entries.iter().all(|entry| file.entries.contains(entry))
-        });
-        let mapping = match &ledger.mapping {
-            Some(last) if !is_as_offered => Some(Mapping {
-                entries,
-                ..last.clone()
-            }),
-            _ => None,
-        };
-        Ok(Self {
-            ledger,
-            corrections,
-            mapping,
-        })
-    }
-
-    pub fn write_fstab(&self, cx: &Context) -> Result<()> {
-        write_and_log_fstab(cx, &self.corrections)
-    }
-
-    /// The ledger must be stored first, because it then has the only copy of the cookbook's mapping.
-    pub fn write_mapping(&self, cx: &Context) -> Result<()> {
-        match &self.mapping {
-            Some(mapping) => files::write_mapping(cx, mapping),
-            None => Ok(()),
-        }
-    }
-}
-
-/// The time of the trigger, if the node may have launched with a newer version than that names.
-fn trigger_that_the_boot_was_ahead_of(
-    facts: &Facts,
-    ledger: &Ledger,
-    own: &Dna,
-) -> Option<DateTime<Utc>> {
-    let published_at = facts.trigger.as_ref()?.modified_at?;
-    let in_dna = own.config_version();
-    let has_other_version = facts
-        .booted_with(in_dna.as_ref())
-        .is_some_and(|version| Some(version) != facts.target());
-    let is_older_than_boot =
-        identity::booted_at().is_some_and(|booted_at| published_at < booted_at.utc());
-    (ledger.ahead_of == Some(published_at) || (has_other_version && is_older_than_boot))
-        .then_some(published_at)
 }
 
 /// The ledger after an attempt that runs Chef, and why its mapping file proves nothing, if it does not.
@@ -236,55 +202,138 @@ pub fn ledger_after(cx: &Context, facts: &Facts, evidence: &Evidence) -> (Ledger
     if evidence.chef.completed && !cx.settings.verify_mounts {
         return (Ledger::default(), None);
     }
-    let mut ledger = resume(cx, facts);
-    match files::read_mapping(cx) {
-        Ok(Some(file)) => ledger.note(file),
+    let Noted {
+        mut ledger, file, ..
+    } = note_mapping(cx, facts);
+    match file {
         Ok(None) if ledger.is_open() => {
-            let problem = format!("{} does not exist", files::mapping_path(cx).display());
+            let problem = format!(
+                "{} does not exist",
+                cx.path(paths::STORAGE_MAPPING).display()
+            );
             return (ledger, Some(cannot_be_checked(problem)));
         }
-        Ok(None) => {}
         Err(error) => return (ledger, Some(cannot_be_checked(error))),
+        Ok(_) => {}
     }
     if evidence.chef.completed {
-        let directories = inspect::directories(cx, &ledger).unwrap_or_default();
-        ledger.complete(&evidence.mounted, &directories);
+        let inspection = inspect::inspect(cx, &ledger).unwrap_or_default();
+        ledger.complete(&evidence.mounted, &inspection.directories);
     }
     (ledger, None)
+}
+
+/// A mapping that is newer than Chef's log was edited by hand.
+fn has_chef_written_mapping(cx: &Context) -> bool {
+    let written_at = |path| {
+        cx.path(path)
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+    };
+    written_at(paths::STORAGE_MAPPING) <= written_at(paths::CHEF_LOG)
 }
 
 fn cannot_be_checked(problem: impl Display) -> String {
     format!("the mounts cannot be checked: {problem}")
 }
 
-fn write_and_log_fstab(cx: &Context, corrections: &Corrections) -> Result<()> {
-    for done in files::write_fstab(cx, corrections)? {
-        cx.log.stop_holding_back();
+/// Returns whether the file is now corrected. A failure is only logged, so that it holds up no update.
+pub fn write_and_log_fstab(cx: &Context, corrections: &Corrections) -> bool {
+    if *corrections == Corrections::default() {
+        return true;
+    }
+    if let Err(error) = files::write_fstab(cx, corrections) {
+        cx.log.warning(error);
+        return false;
+    }
+    cx.log.stop_holding_back();
+    for done in corrections.describe() {
         cx.log.info(format_args!("Mounts: {done}"));
     }
-    Ok(())
+    true
 }
 
 /// The record's ledger, or an empty one if the stock script has finished a version since that was written.
 fn own_ledger(facts: &Facts) -> Ledger {
-    let record = &facts.record;
-    let is_ours =
-        |version| record.attempt.is_none() && record.applied_version.as_ref() == Some(version);
-    if facts.finished_version().is_none_or(is_ours) {
-        Ledger::from_stored(&record.mounts).unwrap_or_default()
-    } else {
-        Ledger::default()
+    match facts.foreign_version() {
+        Some(_) => Ledger::default(),
+        None => Ledger::from_stored(&facts.record.mounts).unwrap_or_default(),
     }
 }
 
-/// The ledger to go on from. Release 0.1 kept copies of the mapping file instead, as does an action that needs no proof.
-fn resume(cx: &Context, facts: &Facts) -> Ledger {
-    let mut ledger = own_ledger(facts);
-    if ledger.mapping.is_none() && facts.finished_version().is_none() {
-        let copies = saved_files::copies_of(cx, &files::mapping_path(cx));
-        for mapping in copies.iter().flat_map(|copy| Mapping::parse(copy)) {
-            ledger.note(mapping);
+pub struct Noted {
+    pub ledger: Ledger,
+    /// The mapping file, if it exists.
+    pub file: Result<Option<Mapping>>,
+    /// Its content, unless our copy has the same.
+    new_copy: Option<Vec<u8>>,
+}
+
+/// Reads the mapping file, and notes in the ledger how it differs from the last one that is known.
+pub fn note_mapping(cx: &Context, facts: &Facts) -> Noted {
+    let (mut ledger, path) = (own_ledger(facts), cx.path(paths::STORAGE_MAPPING));
+    let copy = files::read(&files::copy_path(cx)).unwrap_or_default();
+    let bytes = files::read(&path);
+    let is_copied = bytes
+        .as_ref()
+        .is_ok_and(|bytes| *bytes == copy && copy.is_some());
+    if ledger.mapping.is_none() && !(is_copied && facts.finished_version().is_some()) {
+        for earlier in earlier_mappings(cx, facts, copy)
+            .iter()
+            .flat_map(|bytes| Mapping::parse(bytes))
+        {
+            ledger.note(earlier);
         }
     }
-    ledger
+    let bytes = match bytes {
+        Ok(bytes) => bytes,
+        Err(error) => {
+            return Noted {
+                ledger,
+                file: Err(error),
+                new_copy: None,
+            };
+        }
+    };
+    let unusable = |cause| {
+        Error::Failed(format!(
+            "{} is not a storage mapping: {cause}",
+            path.display()
+        ))
+    };
+    let file = bytes
+        .as_deref()
+        .map(Mapping::parse)
+        .transpose()
+        .map_err(unusable);
+    if let Ok(Some(file)) = &file {
+        ledger.note(file.clone());
+    }
+    Noted {
+        ledger,
+        file,
+        new_copy: if is_copied { None } else { bytes },
+    }
+}
+
+/// What the mapping has been, the oldest first, on a node whose ledger has none.
+fn earlier_mappings(cx: &Context, facts: &Facts, copy: Option<Vec<u8>>) -> Vec<Vec<u8>> {
+    // An action that needs no proof keeps copies of the file, as release 0.1 did for every action.
+    if facts.finished_version().is_none() {
+        let saved = saved_files::copies_of(cx, &cx.path(paths::STORAGE_MAPPING));
+        if !saved.is_empty() {
+            return saved;
+        }
+    }
+    let is_last_run_foreign = facts.is_new_node()
+        || facts.checkpoint_doubt.is_some()
+        || facts.foreign_version().is_some();
+    if copy.is_none() && is_last_run_foreign && chef_log::last_update(cx).is_some() {
+        return files::read(&cx.path(paths::PREVIOUS_STORAGE_MAPPING))
+            .into_iter()
+            .flatten()
+            .collect();
+    }
+    copy.into_iter().collect()
 }

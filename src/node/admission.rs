@@ -38,6 +38,9 @@ pub fn admit(cx: &Context, node: &Snapshot, goal: &Goal, work: Work) -> Result<A
     if let Permit::Refused(why) = permit {
         return Ok(Admission::Held(why));
     }
+    if let Some(problem) = dna::problem(cx) {
+        cx.log.warning(problem);
+    }
     let plan = Plan::read(cx, node, goal, work, &dna)?;
     let stopped_by = match permit {
         Permit::ThroughGate => report_and_reread_gate(cx, node, &plan)?,

@@ -11,9 +11,9 @@ use crate::common::failure::Failure;
 use crate::common::paths;
 use crate::common::version::Version;
 use crate::mounts::state;
-use crate::node::failures;
 use crate::node::tick::Outcome;
 use crate::node::watch::Watch;
+use crate::node::{failures, late_script};
 use crate::sys::{self, failpoint};
 use crate::update::child::{Child, Ending};
 use crate::update::decision::Goal;
@@ -53,11 +53,11 @@ pub fn close(
         facts.record.has_chef_completed = evidence.needs_proof && evidence.chef.completed;
         end_leftovers(cx, &mut facts.record, &mut child);
     }
-    let output = child.finish(&cx.log);
+    child.finish(&cx.log);
     if !evidence.is_success() {
         let before_kill = evidence;
         evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
-        evidence.read_output(&output);
+        evidence.read_output(&child.transcript);
         explain_cut_off(cx, &mut evidence, before_kill);
     }
     let next_goal = if evidence.work_is_done() {
@@ -193,7 +193,10 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
         facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
     }
     let mut summary = "the action succeeded".to_owned();
-    if let (Some(attempt), Some(failure)) = (&facts.record.attempt, &failure) {
+    if let (Some(attempt), Some(failure)) = (&mut facts.record.attempt, &failure) {
+        if let Some(script) = &mut attempt.owed_script {
+            script.was_interrupted |= late_script::may_have_been_interrupted(evidence);
+        }
         summary = format!(
             "attempt {} at {version} failed: {}",
             attempt.number, failure.reason

@@ -9,7 +9,7 @@ use crate::common::log::Log;
 use crate::common::settings::Settings;
 use crate::common::{output, trigger};
 use crate::jobs;
-use crate::mounts::state::Preparation;
+use crate::mounts::preparation::Preparation;
 use crate::node::closing;
 use crate::sys::{self, raw};
 use crate::update::attempt;
@@ -97,7 +97,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     let runs_chef = cx.settings.runs_chef(&cx.settings.action());
     if runs_chef {
         let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx))?;
-        mounts.write_fstab(cx)?;
+        mounts.write_fstab(cx);
         facts.record.mounts = mounts.ledger.to_stored();
         attempt::record_file(cx).store(&facts.record)?;
         mounts.write_mapping(cx)?;

@@ -97,7 +97,7 @@ fn render(status: &Status) -> String {
     };
     gauge(
         "mount_info",
-        "The status of each EFS and FSx directory.",
+        "The status of each shared directory.",
         status.mounts.iter().flatten().map(mount).collect(),
     );
     gauge(

@@ -12,8 +12,8 @@ use crate::common::json::Format;
 use crate::common::lock::Lock;
 use crate::common::log::Log;
 use crate::common::{identity, output};
-use crate::mounts::probe;
 use crate::mounts::state::MountState;
+use crate::mounts::{mend, probe};
 use crate::node::tick::{self, Outcome};
 use crate::sys::text::escape;
 use crate::update::decision::Goal;
@@ -43,8 +43,11 @@ pub enum MountsCommand {
 pub fn run(cx: &Context, MountsFlags { command, json }: MountsFlags) -> Result<Exit> {
     dna::read_unless_head_node(cx)?;
     let state = read_state(cx)?;
+    if let Some(problem) = &state.inspection.problem {
+        output::warn(problem);
+    }
     match command {
-        None => print(&probe::ask_each(cx, &state.directories), json),
+        None => print(&probe::ask_and_store(cx, state.compare()), json),
         Some(_) if json => Err(Error::Usage("`mounts mend` takes no --json".to_owned())),
         Some(MountsCommand::Mend { dry_run: true, .. }) => print_steps(cx, &state),
         Some(MountsCommand::Mend { force, .. }) => mend(cx, force),
@@ -66,7 +69,7 @@ fn mend(cx: &Context, ignores_jobs: bool) -> Result<Exit> {
         .info(format_args!("A mend is asked for by {}", identity::user()));
     let outcome = tick::tick(cx, Goal::Mend { ignores_jobs })?;
     cx.log.flush();
-    let exit = print(&read_state(cx)?.compare(), false)?;
+    let exit = print(&probe::ask_and_store(cx, read_state(cx)?.compare()), false)?;
     match outcome {
         Outcome::Success => Ok(exit),
         Outcome::Failure(_, cause) => Err(Error::Failed(cause)),
@@ -77,7 +80,7 @@ fn print(mounts: &[Mount], json: bool) -> Result<Exit> {
     if json {
         output::json(&serde_json::json!({"format": Format, "mounts": mounts}))?;
     } else if mounts.is_empty() {
-        output::line("This node has no EFS or FSx filesystem.")?;
+        output::line("This node has no shared filesystem.")?;
     } else {
         output::lines(&table(mounts))?;
     }
@@ -88,14 +91,17 @@ fn print(mounts: &[Mount], json: bool) -> Result<Exit> {
 
 fn print_steps(cx: &Context, state: &MountState) -> Result<Exit> {
     let mut steps = state.corrections(cx, true).describe();
-    for directory in &state.directories {
+    for directory in &state.inspection.directories {
         let name = directory.name.display();
         if directory.is_mendable() {
             if directory.has_old_mount() {
                 steps.push(format!("unmount {name}"));
             }
             if let Some(wanted) = &directory.wanted {
-                steps.push(format!("mount {} at {name}", wanted.id()));
+                steps.push(format!(
+                    "mount {}",
+                    mend::describe_mount(cx, wanted, directory)
+                ));
             }
         } else if let Some(mount) = directory.compare()
             && mount.status.is_serious()

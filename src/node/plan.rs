@@ -14,8 +14,10 @@ use crate::common::error::Result;
 use crate::common::settings::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::mend::Mend;
-use crate::mounts::state::Preparation;
+use crate::mounts::preparation::Preparation;
+use crate::node::late_script;
 use crate::node::snapshot::Snapshot;
+use crate::sys::program::interpreter_problem;
 use crate::update::attempt;
 use crate::update::child::Ending;
 use crate::update::decision::{Goal, Work};
@@ -30,6 +32,7 @@ pub struct Plan {
     /// The version in the node's dna.
     in_dna: Option<Version>,
     runs_chef: bool,
+    owes_script: bool,
     restoration: Option<Restoration>,
     /// For an update that runs Chef.
     mounts: Option<Preparation>,
@@ -41,7 +44,7 @@ pub enum Program {
     Action {
         action: Action,
         version: Version,
-        variables: [(&'static str, String); 4],
+        variables: Vec<(&'static str, String)>,
     },
     Mend(Box<Mend>),
 }
@@ -62,6 +65,7 @@ impl Plan {
                 program,
                 in_dna,
                 runs_chef: true,
+                owes_script: false,
                 restoration: None,
                 mounts: None,
             });
@@ -83,7 +87,7 @@ impl Plan {
         let earlier_attempts = facts
             .attempt_at(version)
             .map_or(0, |attempt| attempt.number);
-        let variables = [
+        let variables = vec![
             ("PCLUSTER_UPDATE_VERSION", version.to_string()),
             (
                 "PCLUSTER_UPDATE_PREVIOUS_VERSION",
@@ -98,6 +102,7 @@ impl Plan {
                 earlier_attempts.saturating_add(1).to_string(),
             ),
         ];
+        let owes_script = late_script::is_owed(facts, dna, version);
         let program = Program::Action {
             action,
             version: version.clone(),
@@ -109,6 +114,7 @@ impl Plan {
             program,
             in_dna,
             runs_chef,
+            owes_script,
             restoration,
             mounts,
         })
@@ -117,7 +123,7 @@ impl Plan {
     /// Puts /etc/fstab and the saved files as the action must find them.
     pub fn restore_files(&self, cx: &Context) -> Result<()> {
         if let Some(mounts) = &self.mounts {
-            mounts.write_fstab(cx)?;
+            mounts.write_fstab(cx);
         }
         match &self.restoration {
             Some(restoration) => restoration.write(cx),
@@ -135,7 +141,10 @@ impl Plan {
         }
         let mut record = attempt::started(facts, &self.work, self.in_dna.as_ref(), run);
         record.action_runs_chef = self.runs_chef;
-        if let Work::Update(..) = self.work {
+        if let (Work::Update(..), Some(attempt)) = (&self.work, &mut record.attempt) {
+            attempt.owed_script = self
+                .owes_script
+                .then(|| attempt.owed_script.unwrap_or_default());
             record.mounts = self
                 .mounts
                 .as_ref()
@@ -173,6 +182,12 @@ impl Program {
                 variables,
                 ..
             } => {
+                if let Some(problem) = interpreter_problem(program) {
+                    return Err(Ending::NotStarted(format!(
+                        "{}: {problem}",
+                        program.display()
+                    )));
+                }
                 let error = Command::new(program)
                     .args(arguments)
                     .envs(variables.clone())

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chef::adoption;
+use crate::cluster::dna;
 use crate::cluster::status::Status;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -13,11 +14,13 @@ use crate::common::records::RecordFile;
 use crate::common::{identity, trigger};
 use crate::jobs;
 use crate::mounts::ledger::Ledger;
+use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};
 use crate::node::view;
 use crate::sys::{self, process};
 use crate::update::decision::Decision;
 use crate::update::facts::{Adoption, Facts};
+use crate::update::record::Record;
 use crate::update::{attempt, checkpoint};
 
 pub struct Snapshot {
@@ -55,6 +58,11 @@ impl Snapshot {
         let fault = read_trigger_and_checkpoint(cx, &mut facts).err();
         facts.has_unreadable_input = fault.is_some();
         facts.is_held_by_job = jobs::hold_updates(cx, None);
+        if let Some(version) = facts.foreign_version()
+            && cx.settings.runs_chef(&cx.settings.action())
+        {
+            facts.checkpoint_doubt = adoption::doubt_checkpoint(cx, version);
+        }
         if facts.is_new_node() && fault.is_none() {
             facts.adoption = facts.target().map(|target| adoption::consider(cx, target));
         }
@@ -82,6 +90,12 @@ impl Snapshot {
 
     fn read_mounts(&mut self, cx: &Context) {
         self.mounts = MountState::read(cx, &self.facts);
+        if let Some(doubt) = self
+            .mount_state()
+            .and_then(|mounts| mounts.checkpoint_doubt)
+        {
+            self.facts.checkpoint_doubt = Some(doubt);
+        }
         self.facts.owed_mounts = state::owed(cx, &self.facts, &self.mounts);
     }
 
@@ -89,29 +103,48 @@ impl Snapshot {
         self.mounts.as_ref().ok()?.as_ref()
     }
 
-    /// Corrects the owed lines of /etc/fstab, unless a pause holds the node, and stores the ledger if it has changed.
+    /// Corrects the owed lines of /etc/fstab, unless a pause holds the node, and stores the record if it has changed.
     pub fn write_fstab_and_ledger(&mut self, cx: &Context) -> Result<()> {
-        if self.fault.is_some() {
+        if let Err(problem) = &self.mounts {
+            cx.log.warning(problem);
+        }
+        if self.fault.is_some()
+            || self.mounts.is_err()
+            || self
+                .mount_state()
+                .is_some_and(|mounts| mounts.is_chef_running)
+        {
             return Ok(());
         }
         let stored = self.facts.record.clone();
-        if self.facts.pause_at(sys::now()).is_none()
-            && let Some(mounts) = self.mount_state()
-            && let Some(ledger) = mounts.write_owed_lines(cx)
+        // A checkpoint of the stock script's that is believed goes on record, so that it is examined only once.
+        if let Some(version) = self.facts.foreign_version()
+            && cx.settings.runs_chef(&cx.settings.action())
         {
-            self.facts.record.mounts = ledger.to_stored();
-            self.read_mounts(cx);
+            dna::read_unless_head_node(cx)?;
+            self.facts.record = Record::succeeded(version.clone());
+        }
+        if let Some(mounts) = self.mount_state()
+            && mounts.ledger.is_open()
+        {
+            dna::read_unless_head_node(cx)?;
+            if self.facts.pause_at(sys::now()).is_none()
+                && let Some(ledger) = mounts.write_owed_lines(cx)
+            {
+                self.facts.record.mounts = ledger.to_stored();
+                self.read_mounts(cx);
+            }
         }
         let ledger = match &self.mounts {
-            Ok(Some(mounts)) => mounts.ledger.clone(),
+            Ok(Some(mounts)) => {
+                mounts.write_copy_and_log_problem(cx);
+                mounts.ledger.clone()
+            }
             Ok(None) => Ledger {
                 owed: Vec::new(),
                 ..Ledger::from_stored(&stored.mounts).unwrap_or_default()
             },
-            Err(problem) => {
-                cx.log.warning(problem);
-                return Ok(());
-            }
+            Err(_) => return Ok(()),
         };
         let record = &mut self.facts.record;
         record.mounts = ledger.to_stored();
@@ -170,7 +203,9 @@ impl Snapshot {
             boot_id: process::current_boot().ok(),
             jobs_running: jobs::hold_updates(cx, None),
             during_jobs: Some(cx.settings.during_jobs),
-            mounts: self.mount_state().map(MountState::compare),
+            mounts: self
+                .mount_state()
+                .map(|mounts| probe::with_last_answers(cx, mounts.compare())),
             mends_mounts: cx.settings.mend_mounts,
             ..view::status(
                 identity::name(cx),

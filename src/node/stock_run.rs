@@ -77,7 +77,7 @@ impl<'a> StockRun<'a> {
         let mut facts = self.facts.clone();
         facts.record.mounts = state::ledger_after(cx, &facts, &evidence).0.to_stored();
         let owed = state::owed(cx, &facts, &MountState::read(cx, &facts));
-        (owed.serious.is_none() && !owed.is_mendable).then_some(EarlyResult::Applied)
+        owed.serious.is_none().then_some(EarlyResult::Applied)
     }
 
     /// Whether Chef has logged a result since `read_result`.

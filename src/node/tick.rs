@@ -9,7 +9,7 @@ use crate::jobs;
 use crate::node::admission::{Admission, admit};
 use crate::node::snapshot::Snapshot;
 use crate::node::watch::Watch;
-use crate::node::{closing, reporter};
+use crate::node::{closing, late_script, reporter};
 use crate::sys;
 use crate::update::child::Child;
 use crate::update::decision::{Decision, Goal, Rest, decide};
@@ -56,6 +56,14 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
 
         let mut watch = Watch::start(cx, &node, &plan, &child)?;
         let ending = child.run(&cx.log, plan.limit, |output| watch.poll(output));
+        let ending = late_script::run_if_skipped(
+            cx,
+            &mut node.facts,
+            &plan,
+            &mut child,
+            ending,
+            &mut watch,
+        )?;
         let closed = closing::close(cx, node.facts, &goal, child, ending, &mut watch);
         watch.await_report();
 

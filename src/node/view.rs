@@ -22,10 +22,11 @@ pub fn status(
     now: Timestamp,
 ) -> Status {
     let target = facts.target();
-    let owes = facts.is_settled() && facts.owed_mounts.serious.is_some();
+    let owes = facts.is_settled() && facts.owed_mounts.any();
+    let extra_mount_hold = if owes { facts.extra_mount_hold() } else { None };
     let mounts_failure = if owes { facts.mounts_failure() } else { None };
     // A mend shows as an attempt does, but only while a mount is missing or wrong.
-    let mend = if owes && facts.owed_mounts.is_mendable {
+    let mend = if owes && extra_mount_hold.is_none() && facts.owed_mounts.is_mendable {
         facts.record.mend.as_ref()
     } else {
         None
@@ -42,7 +43,7 @@ pub fn status(
     let hold = match decision {
         Decision::Rest(Rest::Held(hold) | Rest::MendHeld(hold @ Hold::Pause(_))) => Some(hold),
         Decision::Rest(Rest::MendHeld(hold)) if owes => Some(hold),
-        _ => None,
+        _ => extra_mount_hold.as_ref(),
     };
     let will_retry = target.is_some() && hold.is_none();
     // Running work and a failed mend both outrank a hold.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::sys::failpoint;
-use crate::sys::file::{directory_of, if_present};
+use crate::sys::file::{self, directory_of, if_present};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ownership {
@@ -139,19 +139,29 @@ impl Staged<'_> {
     }
 }
 
-/// Replaces another program's file, and keeps its mode, its owner and its SELinux label.
-pub fn rewrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    const LABEL: &str = "security.selinux";
-    let Some(path) = if_present(path.canonicalize())? else {
-        return PUBLIC.replace_through_links(path, bytes);
-    };
-    let staged = Writer::keeping((&path.metadata()?).into()).stage(&path, bytes)?;
-    // A filesystem without labels answers with an error.
-    if let Ok(Some(label)) = xattr::get(&path, LABEL) {
-        xattr::set(staged.temporary.path(), LABEL, &label)?;
+/// Replaces another program's file with what `change` makes of its present content. It keeps the
+/// file's owner, mode and extended attributes, and a link to it.
+pub fn edit(path: &Path, limit: u64, change: impl Fn(&[u8]) -> Vec<u8>) -> io::Result<()> {
+    // Other writers take no lock, so the file is read again after the slow fsync.
+    for _ in 0..5 {
+        let Some(before) = file::read(path, limit)? else {
+            return PUBLIC.replace_through_links(path, &change(&[]));
+        };
+        let target = path.canonicalize()?;
+        let staged =
+            Writer::keeping((&before.metadata).into()).stage(&target, &change(&before.bytes))?;
+        // A filesystem without extended attributes answers with an error.
+        for name in xattr::list(&target).into_iter().flatten() {
+            if let Some(value) = xattr::get(&target, &name)? {
+                xattr::set(staged.temporary.path(), &name, &value)?;
+            }
+        }
         staged.temporary.as_file().sync_all()?;
+        if file::read(path, limit)?.is_some_and(|after| after.bytes == before.bytes) {
+            return staged.commit();
+        }
     }
-    staged.commit()
+    Err(io::Error::other("another program keeps changing it"))
 }
 
 /// Whether there was a file to remove.

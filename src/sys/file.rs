@@ -94,6 +94,16 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// The symbolic link to nothing that makes `path` seem absent, if there is one.
+pub fn dangling_link(path: &Path) -> Option<&Path> {
+    for ancestor in path.ancestors() {
+        if let Ok(metadata) = ancestor.symlink_metadata() {
+            return (metadata.is_symlink() && !ancestor.exists()).then_some(ancestor);
+        }
+    }
+    None
+}
+
 pub fn modified_at(metadata: &Metadata) -> DateTime<Utc> {
     use std::os::unix::fs::MetadataExt;
     let nanoseconds = metadata.mtime_nsec().try_into().unwrap_or(0);

@@ -56,25 +56,34 @@ fn row(line: &str) -> Option<Row<'_>> {
     })
 }
 
-/// The kernel's table and /etc/fstab spell white space and backslashes in octal.
-const ESCAPES: [(&str, &str); 4] = [
-    (r"\040", " "),
-    (r"\011", "\t"),
-    (r"\012", "\n"),
-    (r"\134", r"\"),
-];
-
+/// The kernel's table and /etc/fstab spell white space and backslashes in octal, as `\040`.
 pub fn unescape(field: &str) -> String {
-    if !field.contains('\\') {
-        return field.to_owned();
+    let (mut plain, mut rest) = (Vec::with_capacity(field.len()), field.as_bytes());
+    loop {
+        rest = match rest {
+            [
+                b'\\',
+                high @ b'0'..=b'7',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                after @ ..,
+            ] => {
+                plain.push((high & 3) << 6 | (middle & 7) << 3 | low & 7);
+                after
+            }
+            [byte, after @ ..] => {
+                plain.push(*byte);
+                after
+            }
+            [] => return String::from_utf8_lossy(&plain).into_owned(),
+        };
     }
-    (ESCAPES.iter()).fold(field.to_owned(), |text, (octal, plain)| {
-        text.replace(octal, plain)
-    })
 }
 
 pub fn escape(text: &str) -> String {
-    (ESCAPES.iter()).rfold(text.to_owned(), |field, (octal, plain)| {
-        field.replace(plain, octal)
-    })
+    ['\\', ' ', '\t', '\n']
+        .into_iter()
+        .fold(text.to_owned(), |field, plain| {
+            field.replace(plain, &format!("\\{:03o}", plain as u8))
+        })
 }

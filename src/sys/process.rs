@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
@@ -172,6 +173,27 @@ pub fn command_line(pid: i32) -> io::Result<Vec<String>> {
     Process::new(pid)
         .and_then(|process| process.cmdline())
         .map_err(to_io)
+}
+
+/// A process that keeps the filesystem at `directory` busy. Reading these links asks no file server.
+pub fn user_of(directory: &Path) -> Option<String> {
+    let uses_it = |pid: &i32| {
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let descriptors = std::fs::read_dir(process.join("fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut links = ["cwd", "root", "exe"]
+            .map(|name| process.join(name))
+            .into_iter()
+            .chain(descriptors.map(|entry| entry.path()));
+        links.any(|link| {
+            link.read_link()
+                .is_ok_and(|target| target.starts_with(directory))
+        })
+    };
+    let pid = all_ids().ok()?.into_iter().find(uses_it)?;
+    Some(format!("process {pid} ({})", name(pid)?))
 }
 
 /// `exited with status 32`, `was killed by SIGKILL`.

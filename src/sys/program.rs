@@ -1,9 +1,9 @@
 //! Other programs, run as an argv and with a deadline.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::sys::process::describe_exit;
-use crate::sys::text::shorten;
+use crate::sys::text::{abridge, shorten};
 use crate::sys::time::format_duration;
 use crate::sys::{file, raw};
 
@@ -31,6 +31,37 @@ pub fn find(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Optio
         .into_iter()
         .map(|directory| directory.join(name))
         .find(|path| path.is_file())
+}
+
+/// Why the `#!` line of the script at `path` cannot work, if it cannot.
+pub fn interpreter_problem(path: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    file::open(path)
+        .ok()?
+        .0
+        .take(256)
+        .read_to_end(&mut start)
+        .ok()?;
+    let line = start
+        .strip_prefix(b"#!")?
+        .split(|&byte| byte == b'\n')
+        .next()?;
+    if line.ends_with(b"\r") {
+        return Some(
+            "its #! line ends in a carriage return; save it with Unix line ends".to_owned(),
+        );
+    }
+    match String::from_utf8_lossy(line)
+        .split_ascii_whitespace()
+        .next()
+    {
+        Some(interpreter) if Path::new("/").join(interpreter).exists() => None,
+        Some(interpreter) => Some(format!(
+            "its #! line names {}, which does not exist",
+            abridge(interpreter)
+        )),
+        None => Some("its #! line names no program".to_owned()),
+    }
 }
 
 /// Returns what the program printed. An error has its last words.

@@ -55,6 +55,18 @@ pub fn shorten(text: &str, limit: usize) -> String {
     format!("{}...", &text[..end])
 }
 
+/// Cuts `text`, which an error quotes or which quotes an input, to 160 bytes. Both ends stay.
+pub fn abridge(text: &str) -> String {
+    if text.len() <= 160 {
+        return text.to_owned();
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(97),
+        text.ceil_char_boundary(text.len() - 60),
+    );
+    format!("{}...{}", &text[..head], &text[tail..])
+}
+
 /// `1 node`, `2 nodes`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

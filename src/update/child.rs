@@ -37,6 +37,8 @@ pub enum Ending {
         cause: String,
         is_chef: bool,
     },
+    /// The action succeeded, but its script is owed and may not run again, for this reason.
+    ScriptWithheld(String),
     TimedOut(Duration),
     Interrupted(String),
     /// A mend gave way to this new version.
@@ -143,15 +145,15 @@ impl Child {
         let _ = self.process.try_wait();
     }
 
-    /// Logs what is left of the output, and returns all that was logged.
-    pub fn finish(mut self, log: &Log) -> Transcript {
+    /// Logs what is left of the output.
+    pub fn finish(&mut self, log: &Log) {
         // Bounded, because a daemon may print without end.
         for _ in 0..=PIPE_CAPACITY / CHUNK_BYTES {
             if !self.relay_output(Instant::now(), log) {
                 break;
             }
         }
-        if let Some(output) = self.output
+        if let Some(output) = self.output.take()
             && let Err(error) = raw::fork(output, drain)
         {
             log.warning(format_args!(
@@ -159,7 +161,6 @@ impl Child {
             ));
         }
         self.transcript.finish(log);
-        self.transcript
     }
 
     fn read_ending(&mut self, status: ExitStatus) -> Ending {
@@ -224,6 +225,10 @@ impl fmt::Display for Ending {
         match self {
             Self::Exited(code) => write!(f, "exited with status {code}"),
             Self::StepFailed { .. } => f.write_str("exited with status 1"),
+            Self::ScriptWithheld(why) => write!(
+                f,
+                "skipped OnNodeUpdated, because {why}; `check --force` runs it again"
+            ),
             Self::Killed(signal) => write!(f, "was killed by {signal}"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
             Self::TimedOut(limit) => write!(f, "timed out after {}", format_duration(*limit)),

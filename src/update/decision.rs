@@ -39,6 +39,7 @@ pub enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Why {
     Forced,
+    Unproven(&'static str),
     Unfinished,
     Retry,
     Differs,
@@ -116,7 +117,9 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
     if let Some(due) = attempt.and_then(|attempt| attempt.held_until(now)) {
         return Decision::Rest(Rest::RetryNotDue(due));
     }
-    let why = if facts.checkpoint.version() == Some(&target) {
+    let why = if let Some(doubt) = facts.checkpoint_doubt {
+        Why::Unproven(doubt)
+    } else if facts.checkpoint.version() == Some(&target) {
         Why::Unfinished
     } else if attempt.is_some() {
         Why::Retry
@@ -134,19 +137,18 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
         None => facts.is_held_by_job.then_some(Hold::Job),
     };
     if let Some(hold) = hold {
-        return owed
-            .serious
-            .is_some()
-            .then_some(Decision::Rest(Rest::MendHeld(hold)));
+        return owed.any().then_some(Decision::Rest(Rest::MendHeld(hold)));
     }
     let last_mend = facts.record.mend.as_ref();
     if owed.is_mendable && last_mend.is_none_or(|mend| mend.held_until(now).is_none()) {
         return Some(Decision::Start(Work::Mend));
     }
+    if facts.mounts_failure().is_some() {
+        return Some(Decision::Rest(Rest::MountsWrong));
+    }
     facts
-        .mounts_failure()
-        .is_some()
-        .then_some(Decision::Rest(Rest::MountsWrong))
+        .extra_mount_hold()
+        .map(|hold| Decision::Rest(Rest::MendHeld(hold)))
 }
 
 impl Goal {
@@ -189,6 +191,7 @@ impl fmt::Display for Work {
             return f.write_str("mend the mounts");
         };
         let why = match why {
+            Why::Unproven(doubt) => doubt,
             Why::Forced => "--force was given",
             Why::Unfinished => "the last attempt never finished",
             Why::Retry => "the last attempt did not succeed, and its retry is due",

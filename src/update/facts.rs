@@ -1,6 +1,6 @@
 //! All that a node knows about itself, as plain values.
 
-use crate::common::hold::Pause;
+use crate::common::hold::{Hold, Pause};
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::sys::time::Timestamp;
@@ -14,6 +14,8 @@ pub struct Facts {
     pub checkpoint: Checkpoint,
     /// The trigger cannot be read, or it names a version and the checkpoint cannot be read.
     pub has_unreadable_input: bool,
+    /// Why the checkpoint is not believed, although no attempt of this program's is open.
+    pub checkpoint_doubt: Option<&'static str>,
     pub record: Record,
     pub pause: Option<Pause>,
     /// `during_jobs` is `wait`, and a prolog has noted a job.
@@ -28,7 +30,9 @@ pub struct Facts {
 pub struct OwedMounts {
     /// Those that are missing or wrong, in words.
     pub serious: Option<String>,
-    /// No mend will end all of those.
+    /// The filesystems that are still mounted where nothing is wanted any more, in words.
+    pub extra: Option<String>,
+    /// No mend will end all that is serious.
     pub is_stuck: bool,
     /// A mend has something to unmount or to mount.
     pub is_mendable: bool,
@@ -41,6 +45,12 @@ pub enum Adoption {
     AfterFinalize,
     /// With the reason.
     Never(&'static str),
+}
+
+impl OwedMounts {
+    pub fn any(&self) -> bool {
+        self.serious.is_some() || self.extra.is_some()
+    }
 }
 
 impl Facts {
@@ -69,11 +79,19 @@ impl Facts {
 
     /// The checkpoint's version. It is written before the action, so it counts only once the attempt has finished.
     pub fn finished_version(&self) -> Option<&Version> {
-        if self.is_unfinished() {
+        if self.is_unfinished() || self.checkpoint_doubt.is_some() {
             None
         } else {
             self.checkpoint.version()
         }
+    }
+
+    /// The checkpoint's version, if something other than this program has written it.
+    pub fn foreign_version(&self) -> Option<&Version> {
+        let is_ours = |version| {
+            self.record.attempt.is_none() && self.record.applied_version.as_ref() == Some(version)
+        };
+        self.finished_version().filter(|version| !is_ours(version))
     }
 
     /// The last version that succeeded. The checkpoint outranks the record, because the stock script writes only the checkpoint.
@@ -93,7 +111,10 @@ impl Facts {
     /// The version that a node booted with, for as long as it has tried no other and applied none.
     /// The action overwrites `in_dna` before Chef runs, so from the first attempt on the record has it.
     pub fn booted_with<'a>(&'a self, in_dna: Option<&'a Version>) -> Option<&'a Version> {
-        if self.record.was_damaged || self.applied_version().is_some() {
+        if self.record.was_damaged
+            || self.checkpoint_doubt.is_some()
+            || self.applied_version().is_some()
+        {
             return None;
         }
         match &self.record.attempt {
@@ -136,6 +157,29 @@ impl Facts {
             return Some(format!("{serious}; the mend failed: {}", failure.reason));
         }
         owed.is_stuck.then(|| serious.clone())
+    }
+
+    /// What holds a node that lacks no mount, and only has one too many.
+    pub fn extra_mount_hold(&self) -> Option<Hold> {
+        let OwedMounts {
+            serious: None,
+            extra: Some(extra),
+            ..
+        } = &self.owed_mounts
+        else {
+            return None;
+        };
+        Some(Hold::Mount(
+            match self
+                .record
+                .mend
+                .as_ref()
+                .and_then(|mend| mend.last_failure.as_ref())
+            {
+                Some(failure) => format!("{extra}; {}", failure.reason),
+                None => extra.clone(),
+            },
+        ))
     }
 
     /// Whether the trigger file is missing although the node has tried or applied a version, and so

@@ -47,6 +47,15 @@ pub fn end(cx: &Context, record: &mut Record, mut pass_time: impl FnMut(Duration
         }
         let now = Instant::now();
         if give_up_at.is_some_and(|time| now >= time) {
+            // An unmount that waits for a deleted file server would otherwise hold up every update.
+            if !leftovers.may_have_missed_one
+                && leftovers
+                    .living
+                    .iter()
+                    .all(|info| info.name.starts_with("umount"))
+            {
+                break;
+            }
             return Err(Error::Failed(format!(
                 "{}, so no action may start",
                 leftovers.describe(&leader)

@@ -68,6 +68,16 @@ pub struct Attempt {
     /// The node booted with this version, and has tried no other.
     #[serde(default)]
     pub is_at_boot_version: bool,
+    /// Set if this is a login node whose `OnNodeUpdated` must succeed at this version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owed_script: Option<OwedScript>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwedScript {
+    /// How often this program has run it, because ParallelCluster's hook no longer would.
+    pub late_runs: u32,
+    pub was_interrupted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +152,7 @@ impl Attempt {
                 phase: Phase::Running(run),
                 after_failure_of: None,
                 is_at_boot_version: false,
+                owed_script: None,
             },
         }
     }

@@ -46,7 +46,7 @@ impl Transcript {
         let surplus = lines.rev().skip(TAIL_LINES).map(<[u8]>::len).sum();
         self.drop_from_tail(surplus);
         if self.dropped_bytes > 0 {
-            let dropped = self.dropped_bytes;
+            let dropped = std::mem::take(&mut self.dropped_bytes);
             log.warning(format_args!(
                 "{dropped} bytes of the action's output are omitted here"
             ));

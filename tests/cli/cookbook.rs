@@ -65,7 +65,11 @@ impl Cookbook {
         );
         node.script(
             "usr/bin/umount",
-            r#"[ $# = 1 ] && exec "$FIXTURES/chef/kernel" umount "$1""#,
+            r#"[ "$1 $#" = "-c 2" ] && exec "$FIXTURES/chef/kernel" umount "$2""#,
+        );
+        node.script(
+            "usr/bin/mount",
+            r#"[ $# = 1 ] && exec "$FIXTURES/chef/kernel" mount-listed "$1""#,
         );
         node.script("usr/bin/systemctl", r#"exec "$FIXTURES/chef/kernel" "$@""#);
         node.script(
@@ -136,7 +140,15 @@ impl Cookbook {
                 self.lines(&format!("{name}/id")).pop()?
             ))
         };
-        self.list("").iter().filter_map(id).collect()
+        let with_nested = |name: String| [format!("{name}/home"), name];
+        let mut mounts: Vec<_> = self
+            .list("")
+            .into_iter()
+            .flat_map(with_nested)
+            .filter_map(|name| id(&name))
+            .collect();
+        mounts.sort();
+        mounts
     }
 
     pub fn kernel(&self, arguments: &[&str]) {
@@ -172,6 +184,18 @@ impl Cookbook {
         let calls = self.lines("mount-calls");
         self.remove("mount-calls");
         calls
+    }
+
+    /// Keeps this program from replacing /etc/fstab, as `chattr +i` would. Chef, which writes in place, still can.
+    pub fn pin_fstab(&self, is_pinned: bool) {
+        match is_pinned {
+            true => self.mkdir("etc/.fstab.tmp"),
+            false => self.remove("etc/.fstab.tmp"),
+        }
+    }
+
+    pub fn append(&self, file: &str, text: &str) {
+        self.write(file, self.read(file) + text);
     }
 
     /// As a prolog would note it.
@@ -247,7 +271,10 @@ pub fn assert_ends_with(node: &Cookbook, storage: &Storage) {
     assert_eq!(node.mounted(), as_mounts(storage), "{}", node.read(LOG));
     assert_eq!(node.status()["state"], "up-to-date");
     assert_eq!(
-        node.lines(FSTAB).len(),
+        node.lines(FSTAB)
+            .iter()
+            .filter(|line| line.contains(":/"))
+            .count(),
         storage.len(),
         "{}",
         node.read(FSTAB)

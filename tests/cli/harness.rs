@@ -394,6 +394,12 @@ pub fn is_alive(pid: i32) -> bool {
     stat.is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
+pub fn is_stopped(pid: i32) -> bool {
+    procfs::process::Process::new(pid)
+        .and_then(|process| process.stat())
+        .is_ok_and(|stat| stat.state == 'T')
+}
+
 pub fn fixture(relative: &str) -> String {
     fs::read_to_string(Path::new(FIXTURES).join(relative)).unwrap()
 }

@@ -2,6 +2,7 @@
 
 mod action;
 mod adoption;
+mod bad_input;
 mod builtin;
 mod chef;
 mod cookbook;
@@ -12,6 +13,7 @@ mod fleet;
 mod harness;
 mod history;
 mod host;
+mod late_script;
 mod log;
 mod mounts;
 mod overlap;

@@ -231,14 +231,7 @@ fn the_prolog_and_a_pause_see_a_tick_that_has_passed_its_last_check_and_recorded
         .env("PCLUSTER_FAILPOINT_TRACE", node.path("trace"))
         .env("PCLUSTER_FAILPOINT", "stop 1 write update_checkpoint");
     let mut tick = Running::start(&mut command);
-    wait_until("the tick is stopped", || {
-        procfs::process::Process::new(tick.pid())
-            .unwrap()
-            .stat()
-            .unwrap()
-            .state
-            == 'T'
-    });
+    wait_until("the tick is stopped", || is_stopped(tick.pid()));
     node.run(&["pause"]).exits(0).complains("is just starting");
     node.run(&["resume"]).exits(0);
     let waiting = Running::start(&mut hook(&node, 1, &["prolog"]));

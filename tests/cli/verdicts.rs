@@ -179,7 +179,7 @@ fn lists_as_people_make_them_give_the_right_nodes_or_a_cause() {
         .complains("line 1: \"NODELIST\" is a column heading");
     from("\r\nn1 idle~\r\n")
         .exits(2)
-        .complains("line 2: \"idle~\" is a node's state");
+        .complains("line 2: \"idle~\" is a second word");
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub enum FleetCommand {
         #[command(flatten)]
         view: FleetView,
     },
-    /// Show the status of each EFS and FSx directory, with its nodes
+    /// Show the status of each shared directory, with its nodes
     Mounts {
         /// Print JSON, with every node
         #[arg(long)]

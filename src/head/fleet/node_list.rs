@@ -2,6 +2,7 @@
 
 use crate::cluster::hostlist;
 use crate::common::node_name::NodeName;
+use crate::sys::text::shorten;
 
 const HEADINGS: [&str; 12] = [
     "nodelist",
@@ -17,58 +18,36 @@ const HEADINGS: [&str; 12] = [
     "state",
     "partition",
 ];
-const STATES: [&str; 19] = [
-    "idle",
-    "alloc",
-    "allocated",
-    "mix",
-    "mixed",
-    "down",
-    "drain",
-    "drained",
-    "draining",
-    "drng",
-    "comp",
-    "completing",
-    "resv",
-    "reserved",
-    "maint",
-    "unk",
-    "plnd",
-    "up",
-    "running",
-];
 
-/// A heading or a state would otherwise be waited for, as a node that never reports.
+/// A heading or a second column would otherwise be waited for, as a node that never reports.
 pub fn parse(text: &str) -> Result<Vec<NodeName>, String> {
-    let has_several_lines = text.trim().contains('\n');
-    let lines = text
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| !line.trim().is_empty());
-    for (index, (line, number)) in lines.enumerate() {
-        for (column, word) in line
-            .split([' ', '\t', ','])
-            .filter(|word| !word.is_empty())
-            .enumerate()
+    let mut may_be_heading = text.trim().contains('\n');
+    for (line, number) in text.lines().zip(1..) {
+        let refuse = |word, what| {
+            Err(format!(
+                "line {number}: {:?} is {what}; give one name or host list a line",
+                shorten(word, 80)
+            ))
+        };
+        let mut words = line.split_whitespace();
+        let Some(mut word) = words.next() else {
+            continue;
+        };
+        let first_cell = word.split(',').next().unwrap_or(word);
+        if may_be_heading
+            && HEADINGS
+                .iter()
+                .any(|heading| heading.eq_ignore_ascii_case(first_cell))
         {
-            let is_any = |words: &[&str]| {
-                words.iter().any(|known| {
-                    known.eq_ignore_ascii_case(
-                        word.trim_end_matches(['*', '~', '#', '%', '!', '$', '@', '^', '-']),
-                    )
-                })
-            };
-            let what = if index == 0 && has_several_lines && is_any(&HEADINGS) {
-                "a column heading"
-            } else if column > 0 && is_any(&STATES) {
-                "a node's state"
-            } else {
-                continue;
-            };
-            return Err(format!(
-                "line {number}: {word:?} is {what}, not a node; give only the names, or use --slurm"
-            ));
+            return refuse(first_cell, "a column heading");
+        }
+        may_be_heading = false;
+        for next in words {
+            // A space beside a comma is still within one host list.
+            if !word.ends_with(',') && !next.starts_with(',') {
+                return refuse(next, "a second word");
+            }
+            word = next;
         }
     }
     hostlist::expand(text).map_err(|error| error.to_string())

@@ -274,3 +274,28 @@ fn a_pause_that_is_given_while_a_tick_reads_holds_the_action() {
         json!({"state": "paused", "held_by": "pause", "attempts": 0}),
     );
 }
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn an_unmount_that_is_stuck_in_the_kernel_holds_up_no_update_but_keeps_mends_away() {
+    use crate::cookbook::*;
+    let node = Cookbook::applied(false, &vec![("fs-a", "/a")]);
+    let hung = HungMount::over(&node, "deleted");
+    node.set(json!({"read_timeout": "1s"}));
+    let umount = node.read("usr/bin/umount");
+    node.script(
+        "usr/bin/umount",
+        "echo $$ >>umounts; read -r _ <deleted/file",
+    );
+    node.update("v2", &vec![("fs-b", "/a")], MANAGED);
+    node.check().exits(1).complains("umount timed out");
+    node.check().exits(1).complains("is stuck there");
+    assert!(is_alive(node.pid("umounts")));
+    let v3 = vec![("fs-b", "/a"), ("fs-c", "/c")];
+    node.update("v3", &v3, EXISTING);
+    node.check().prints("v3 is applied");
+    drop(hung);
+    wait_until("it has ended", || !is_alive(node.pid("umounts")));
+    node.script("usr/bin/umount", &umount);
+    assert_ends_with(&node, &v3);
+}

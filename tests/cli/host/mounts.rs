@@ -74,6 +74,7 @@ fn an_edit_of_fstab_keeps_its_owner_and_its_label() {
     let (path, label) = (node.path(FSTAB), b"system_u:object_r:etc_t:s0\0");
     std::os::unix::fs::chown(&path, Some(12), Some(34)).unwrap();
     xattr::set(&path, "security.selinux", label).unwrap();
+    xattr::set(&path, "trusted.site", b"mine").unwrap();
     node.run(&["mounts", "mend"]).exits(0);
     assert_eq!(
         node.read(FSTAB),
@@ -87,4 +88,19 @@ fn an_edit_of_fstab_keeps_its_owner_and_its_label() {
         xattr::get(&path, "security.selinux").unwrap().unwrap(),
         label
     );
+    assert_eq!(xattr::get(&path, "trusted.site").unwrap().unwrap(), b"mine");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_names_an_fstab_that_cannot_be_replaced() {
+    let (root, node) = node(&vec![("fs-a", "/a")]);
+    run(Command::new("mount")
+        .arg("--bind")
+        .args([node.path(FSTAB), node.path(FSTAB)]))
+    .exits(0);
+    node.run(&["doctor"])
+        .exits(1)
+        .prints("fstab cannot be written");
+    drop(root);
 }

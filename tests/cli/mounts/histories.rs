@@ -5,8 +5,9 @@ use fastrand::Rng;
 use crate::cookbook::*;
 use crate::harness::*;
 
-const CHOICES: [(&str, &[&str]); 4] = [
+const CHOICES: [(&str, &[&str]); 5] = [
     ("/a", &["fs-a1", "fs-a2", "fs-a1+ap1", "fs-a1+ap2"]),
+    ("/a/home", &["fs-h1", "fs-h2", "fs-y:home"]),
     ("b", &["fs-btls1", "fs-btls2", "fs-b@name"]),
     ("/c", &["fs-cfsx1", "fs-cfsx2", "fs-ctls"]),
     ("/d", &["fs-z:vol1", "fs-z:vol2"]),
@@ -78,7 +79,7 @@ impl History {
             &self.node,
             self.random.choice(["/a", "/b", "/c", "/d"]).unwrap(),
         );
-        match self.random.u8(..16) {
+        match self.random.u8(..20) {
             0..3 => self.publish(),
             3..6 => node.fault(&format!(
                 "{} {}",
@@ -94,6 +95,26 @@ impl History {
                 if self.random.bool() && !node.read(TABLE).contains(&format!(" {directory} ")) {
                     node.mount_local_disk(directory);
                 }
+            }
+            // The stand-in would take a crash of the tick to mean some other process.
+            10 if !node.lines("fault").concat().contains("crash") => {
+                // Nothing has noted the line that goes with that of `vol1`, so its loss is drift.
+                self.disturbed.push("/e");
+                node.run_stock_action();
+            }
+            11 => node.append(
+                FSTAB,
+                self.random
+                    .choice([",nofail\n", "\n# a note\r\n", "fs-x:/ /a efs tls # later\n"])
+                    .unwrap(),
+            ),
+            12 => node.pin_fstab(self.random.bool()),
+            13 => {
+                // A site adds a line while the action runs.
+                node.write(
+                    "hook",
+                    "PATH=/usr/bin:/bin; rm hook; echo 'none /site tmpfs noauto 0 0' | tee -a etc/fstab >>site-lines",
+                );
             }
             _ => self.tick(),
         }
@@ -116,8 +137,9 @@ impl History {
                 !mount.ends_with("foreign"),
                 "a foreign filesystem was unmounted"
             );
+            let may_be_in_the_way = mount.starts_with("/a/home");
             assert!(
-                !(wanted.contains(&mount) && before.contains(&mount)),
+                may_be_in_the_way || !(wanted.contains(&mount) && before.contains(&mount)),
                 "{mount} was right"
             );
         }
@@ -129,10 +151,12 @@ impl History {
             let listed = status["mounts"].as_array().unwrap().iter();
             let said = &listed
                 .clone()
-                .find(|it| it["directory"] == mount[..2])
+                .find(|it| it["directory"] == mount.split(' ').next().unwrap())
                 .unwrap()["status"];
-            assert_eq!(said == "ok", mounted.contains(mount), "{mount} is {said}");
-            assert!(said == "ok" || self.is_disturbed(mount), "{mount} is owed");
+            let is_there = said == "ok"
+                || (said == "fstab" && (node.exists("etc/.fstab.tmp") || mount.starts_with("/e")));
+            assert_eq!(is_there, mounted.contains(mount), "{mount} is {said}");
+            assert!(is_there || self.is_disturbed(mount), "{mount} is owed");
         }
     }
 
@@ -141,11 +165,14 @@ impl History {
         (0..24).for_each(|_| self.step());
         self.node.remove("fault");
         self.node.set_job(false);
+        self.node.pin_fstab(false);
         (0..2).for_each(|_| self.tick());
         let status = self.node.status();
         let reason = status["reason"].as_str().unwrap_or_default();
         assert!(
-            status["state"] == "up-to-date" || reason.contains("lv_ephemeral is in the way"),
+            status["state"] == "up-to-date"
+                || (reason.contains("is in the way")
+                    && self.node.read(TABLE).contains("lv_ephemeral")),
             "{reason}"
         );
         for _ in 0..2 {
@@ -155,6 +182,10 @@ impl History {
             assert_eq!(mounted, wanted);
             self.node.reboot();
         }
+        assert_eq!(
+            self.node.read(FSTAB).matches("/site").count(),
+            self.node.lines("site-lines").len()
+        );
         self.node.read(LOG).contains("Mending the mounts")
     }
 }

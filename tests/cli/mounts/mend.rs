@@ -95,7 +95,10 @@ fn one_filesystem_that_fails_holds_up_no_other_and_an_extra_one_fails_no_node() 
     assert_eq!(node.mounted(), ["/b fs-b", "/r fs-r"]);
     node.remove("fault");
     node.check().exits(0).prints("target is busy");
-    assert_eq!(node.json(REPORT)["state"], "up-to-date");
+    assert_keys(
+        &node.json(REPORT),
+        json!({"state": "pending", "held_by": "mount"}),
+    );
     node.run(&["mounts"])
         .exits(1)
         .prints("extra    /r  fs-r  it is still mounted");
@@ -232,7 +235,7 @@ fn the_settings_switch_the_mend_the_comparison_or_one_directory_off() {
 #[test]
 fn nothing_is_mended_on_a_file_that_cannot_be_read() {
     for (file, content) in [
-        (FSTAB, "fs-a:/ /a\n"),
+        (FSTAB, "#".repeat(5 << 20).as_str()),
         (TABLE, "1 0 junk\n"),
         (MAPPING, "efs: ["),
         ("var/run/efs/fs-tls1.a.20049", "{"),

@@ -1,7 +1,10 @@
 //! The comparison, what is owed, and the mend.
 
 mod comparison;
+mod evidence;
+mod fstab;
 mod histories;
 mod mend;
+mod nested;
 mod retries;
 mod upgrades;

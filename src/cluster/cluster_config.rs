@@ -1,0 +1,27 @@
+//! The cluster's configuration, which the head node keeps beside the trigger.
+
+use std::io;
+
+use serde_json::Value;
+
+use crate::cluster::yaml;
+use crate::common::context::Context;
+use crate::common::error::Result;
+use crate::sys::file;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+pub fn read(cx: &Context) -> Result<Value> {
+    let path = cx.shared("cluster-config.yaml");
+    cx.on_shared("read", &path, || {
+        let bytes = file::read_up_to(file::open(&path)?.0, MAX_BYTES)?;
+        yaml::parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)
+    })
+}
+
+pub fn login_pools(config: &mut Value) -> &mut [Value] {
+    match config.pointer_mut("/LoginNodes/Pools") {
+        Some(Value::Array(pools)) => pools,
+        _ => &mut [],
+    }
+}

@@ -1,0 +1,126 @@
+//! What must be written before Chef runs, so that it does the work that is left.
+
+use std::cell::LazyCell;
+use std::collections::HashSet;
+
+use chrono::{DateTime, Utc};
+
+use crate::cluster::dna::{self, Dna};
+use crate::cluster::shared_dna;
+use crate::common::context::Context;
+use crate::common::error::{Error, Result};
+use crate::common::identity;
+use crate::mounts::comparison::Directory;
+use crate::mounts::entry::Entry;
+use crate::mounts::ledger::{Corrections, Ledger};
+use crate::mounts::mapping::Mapping;
+use crate::mounts::state::{self, Noted};
+use crate::mounts::{files, inspect};
+use crate::update::facts::Facts;
+
+#[derive(Default)]
+pub struct Preparation {
+    pub ledger: Ledger,
+    corrections: Corrections,
+    /// `None` if the mapping file is right as it is, or cannot be made so.
+    mapping: Option<Mapping>,
+    /// Unprepared, a retry would record the version with its mounts undone. Any other start goes on regardless.
+    is_essential: bool,
+}
+
+impl Preparation {
+    /// This may read the shared dna. It writes nothing.
+    pub fn read(cx: &Context, facts: &Facts, own: &Dna) -> Result<Self> {
+        let Noted {
+            mut ledger, file, ..
+        } = state::note_mapping(cx, facts);
+        ledger.ahead_of = trigger_that_the_launch_was_ahead_of(cx, facts, &ledger, own);
+        let is_retry = facts
+            .target()
+            .is_some_and(|version| facts.attempt_at(version).is_some());
+        let mut this = Self {
+            is_essential: is_retry && !ledger.changing.is_empty(),
+            ledger,
+            ..Self::default()
+        };
+        // The ledger's mapping replaces a file that cannot be used.
+        let file = file
+            .inspect_err(|error| cx.log.warning(error))
+            .unwrap_or_default();
+        let directories = match inspect::inspect(cx, &this.ledger) {
+            Ok(inspection) => inspection.directories,
+            Err(error) => return this.tolerate(cx, error).map(|()| this),
+        };
+
+        let published = LazyCell::new(|| {
+            shared_dna::read_template(cx, own, facts.target()?)
+                .ok()?
+                .complete()
+        });
+        let stays = |entry: &Entry| published.as_ref().is_some_and(|dna| entry.is_in(dna));
+        let (entries, corrections) = this.ledger.offer(&directories, stays);
+        if cx.settings.verify_mounts {
+            let wanted = directories
+                .iter()
+                .filter(|directory| directory.wanted.is_some());
+            let lines = wanted
+                .flat_map(Directory::cookbooks_lines)
+                .map(|(line, _)| line.text.clone());
+            this.ledger.lines_before.extend(lines);
+            this.ledger.lines_before.sort();
+            this.ledger.lines_before.dedup();
+            this.corrections = corrections;
+        }
+        let offered: HashSet<_> = entries.iter().collect();
+        if file.is_none_or(|file| offered != file.entries.iter().collect()) {
+            this.mapping = this
+                .ledger
+                .mapping
+                .clone()
+                .map(|last| Mapping { entries, ..last });
+        }
+        Ok(this)
+    }
+
+    pub fn write_fstab(&self, cx: &Context) {
+        state::write_and_log_fstab(cx, &self.corrections);
+    }
+
+    /// The ledger must be stored first, because it then has the only copy of the cookbook's mapping.
+    pub fn write_mapping(&self, cx: &Context) -> Result<()> {
+        match &self.mapping {
+            Some(mapping) => {
+                files::write_mapping(cx, mapping).or_else(|error| self.tolerate(cx, error))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn tolerate(&self, cx: &Context, error: Error) -> Result<()> {
+        if self.is_essential {
+            return Err(error);
+        }
+        cx.log.warning(error);
+        Ok(())
+    }
+}
+
+/// The time of the trigger, if the node may have launched with a newer version than that names.
+/// A reboot is no launch: the dna is then older than the boot.
+fn trigger_that_the_launch_was_ahead_of(
+    cx: &Context,
+    facts: &Facts,
+    ledger: &Ledger,
+    own: &Dna,
+) -> Option<DateTime<Utc>> {
+    let published_at = facts.trigger.as_ref()?.modified_at?;
+    let in_dna = own.config_version();
+    let has_other_version = facts
+        .booted_with(in_dna.as_ref())
+        .is_some_and(|version| Some(version) != facts.target());
+    let launched_at = identity::booted_at().min(dna::written_at(cx));
+    let is_older_than_launch =
+        launched_at.is_some_and(|launched_at| published_at < launched_at.utc());
+    (ledger.ahead_of == Some(published_at) || (has_other_version && is_older_than_launch))
+        .then_some(published_at)
+}

@@ -1,0 +1,120 @@
+//! A login node's `OnNodeUpdated`, which ParallelCluster's hook skips once the stack has completed.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::cookbook::*;
+use crate::harness::*;
+
+/// As the real hook: only the update's event looks at the stack. The file `behaviour` is the script's body.
+const HOOK: &str = r#"PATH=/usr/bin:/bin; case $1 in
+    -postinstall) for config; do :; done; stat -c %a "$config" >mode; cp "$config" given
+        script=$(grep -oP '"OnNodeConfigured":\{"Script":"\K[^"]*' "$config") || exit 0 ;;
+    *) [ "$(cat stack)" = UPDATE_IN_PROGRESS ] || exec echo "Post update hook called with CFN stack in state $(cat stack), doing nothing"
+        script=s3://site/updated.sh ;;
+    esac
+    echo "$script" >>scripts; . ./behaviour"#;
+const CONFIGURATION: &str = "LoginNodes:\n  Pools:\n  - Name: p1\n    CustomActions:\n      OnNodeConfigured:\n        Args: &id001\n        - '007'\n        - a, b\n        Script: s3://site/boot.sh\n      OnNodeUpdated:\n        Script: s3://site/updated.sh\n        Args: *id001\n  - Name: p2\n    CustomActions: null\n";
+
+/// It has booted with v1.
+fn login_node(builtin: bool) -> Cookbook {
+    let node = Cookbook::booted(builtin, &vec![]);
+    node.write(DNA, node.read(DNA).replace("ComputeFleet", "LoginNode"));
+    node.script("opt/parallelcluster/scripts/fetch_and_run", HOOK);
+    let action = node.read(ACTION).replace(
+        "usr/bin/cinc-client && ",
+        "usr/bin/cinc-client || exit 0; exec ",
+    );
+    node.script(ACTION, &action);
+    node.write(&format!("{SHARED}/cluster-config.yaml"), CONFIGURATION);
+    node.write("behaviour", "");
+    node
+}
+
+fn update(node: &Cookbook, version: &str, stack: &str) {
+    node.update(version, &vec![], NO_STORAGE);
+    node.write(
+        SHARED_DNA,
+        node.read(SHARED_DNA).replace("ComputeFleet", "LoginNode"),
+    );
+    node.write("stack", stack);
+}
+
+#[test]
+fn a_script_that_failed_or_never_ran_is_run_after_the_stack_has_completed() {
+    for builtin in [false, true] {
+        let node = login_node(builtin);
+        update(&node, "v2", "UPDATE_IN_PROGRESS");
+        node.write("behaviour", "echo no repository; exit 7");
+        node.check().exits(1);
+        node.write("stack", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS");
+        node.check()
+            .exits(1)
+            .complains("running OnNodeUpdated late failed")
+            .complains("no repository");
+        node.write("behaviour", "");
+        node.check().exits(0);
+        update(&node, "v3", "UPDATE_COMPLETE");
+        node.check().exits(0);
+        node.run(&["--force"]).exits(0);
+        assert_eq!(node.lines("scripts"), ["s3://site/updated.sh"; 4]);
+        assert_eq!(node.read("mode"), "600\n");
+        assert_eq!(
+            node.json("given")["LoginNodes"]["Pools"][0]["CustomActions"]["OnNodeConfigured"]["Args"],
+            json!(["007", "a, b"])
+        );
+    }
+}
+
+#[test]
+fn a_node_that_booted_with_the_version_and_a_rollback_owe_nothing() {
+    let node = login_node(false);
+    for (version, stack) in [
+        ("v1", "UPDATE_COMPLETE"),
+        ("v2", "UPDATE_IN_PROGRESS"),
+        ("v1", "UPDATE_ROLLBACK_COMPLETE"),
+    ] {
+        update(&node, version, stack);
+        node.check().exits(0);
+    }
+    assert_eq!(node.lines("scripts").len(), 1);
+}
+
+#[test]
+fn a_script_that_always_fails_runs_late_three_times_and_then_only_by_force() {
+    let node = login_node(false);
+    update(&node, "v2", "UPDATE_COMPLETE");
+    node.write("behaviour", "exit 7");
+    (0..4).for_each(|_| drop(node.check().exits(1)));
+    node.write("behaviour", "");
+    node.check()
+        .exits(1)
+        .complains("`check --force` runs it again");
+    assert_eq!(
+        (node.lines("scripts").len(), &node.json(REPORT)["state"]),
+        (3, &json!("failed"))
+    );
+    node.run(&["--force"]).exits(0);
+    assert_eq!(node.lines("scripts").len(), 4);
+}
+
+#[test]
+fn a_script_that_was_interrupted_is_not_run_late() {
+    for (stack, signal) in [
+        ("UPDATE_IN_PROGRESS", Signal::SIGTERM),
+        ("UPDATE_COMPLETE", Signal::SIGKILL),
+    ] {
+        let node = login_node(false);
+        update(&node, "v2", stack);
+        node.write("behaviour", BLOCK);
+        node.start_blocked(&mut node.command(&[]))
+            .signal(signal)
+            .wait();
+        node.write("stack", "UPDATE_COMPLETE");
+        wait_until("a tick gets the lock", || node.check().code != 5);
+        node.check()
+            .exits(1)
+            .complains("a run of it was interrupted");
+        assert!(node.lines("scripts").len() == 1 && !is_alive(node.pid("pid")));
+    }
+}
