@@ -34,9 +34,11 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Publish(flags) => publish::run(&cx()?, &flags),
         Command::Fleet(flags) => fleet::command::run(&cx()?, flags),
         Command::Rollout(command) => rollout::command::run(&cx()?, command),
-        Command::Dna(DnaCommand::Share { dry_run, timeout }) => {
-            dna_share::run(&cx()?, dry_run, timeout.0)
-        }
+        Command::Dna(DnaCommand::Share {
+            dry_run,
+            force,
+            timeout,
+        }) => dna_share::run(&cx()?, dry_run, force, timeout.0),
         Command::Slurm(command) => slurm_command::run(&cli.settings, command),
         Command::HandBack => hand_back::run(&cli.settings),
     }

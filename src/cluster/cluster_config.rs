@@ -25,3 +25,10 @@ pub fn login_pools(config: &mut Value) -> &mut [Value] {
         _ => &mut [],
     }
 }
+
+/// How many login nodes the cluster should have. `None` if its configuration does not say.
+pub fn count_login_nodes(cx: &Context) -> Option<usize> {
+    let count = |pool: &Value| pool["Count"].as_str()?.parse::<u16>().ok().map(usize::from);
+    let mut config = read(cx).ok().filter(Value::is_object)?;
+    login_pools(&mut config).iter().map(count).sum()
+}

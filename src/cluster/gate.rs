@@ -39,6 +39,12 @@ pub struct Gate {
     pub lasts: Option<Duration>,
     pub canary: Canary,
     pub limits: Limits,
+    /// The halted gate that this one has replaced. It comes back if no next version does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Box<Gate>>,
+    /// The version from before that halted rollout. Its return is a rollback, which is never gated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_version: Option<Version>,
 }
 
 /// Who did something, when and why.
@@ -129,8 +135,22 @@ impl Gate {
             _ if trigger.version.is_none() => false,
             _ if trigger.version == self.before.version => self.holds_before,
             Some(version) => trigger.version.as_ref() == Some(version),
+            None if trigger.version == self.rollback_version => false,
             None => trigger.modified_at.is_some_and(is_in_time),
         }
+    }
+
+    /// Makes this gate, which waits for the next version, go on holding the version of `halted`.
+    pub fn take_over(&mut self, halted: &Self) {
+        self.holds_before = true;
+        self.rollback_version = halted
+            .rollback_version
+            .clone()
+            .or(halted.before.version.clone());
+        self.replaced = Some(Box::new(Self {
+            admitted: String::new(),
+            ..halted.clone()
+        }));
     }
 
     pub fn describe(&self, has_driver: Option<bool>) -> String {
@@ -166,8 +186,9 @@ impl Batch {
 }
 
 impl Default for Batch {
+    /// Four batches of the stock action can outlast ParallelCluster's wait for its nodes.
     fn default() -> Self {
-        Self::Percent(25)
+        Self::Percent(50)
     }
 }
 

@@ -95,7 +95,7 @@ pub fn read(cx: &Context, path: &Path) -> Result<SharedDna> {
 pub fn replace(cx: &Context, path: &Path, text: &str, version: &Version) -> Result<bool> {
     cx.on_shared("write", path, || {
         folder::create_in_worker(file::directory_of(path))?;
-        let staged = atomic::CONTENDED.stage(path, text.as_bytes())?;
+        let staged = atomic::CONTENDED.like(path).stage(path, text.as_bytes())?;
         let published = trigger::read_in_worker(&cx.settings.trigger_file)?.version;
         if published.as_ref() != Some(version) {
             return Ok(false);

@@ -43,6 +43,12 @@ pub fn has(cx: &Context, name: &str) -> bool {
     worker::run(cx.limit(&home), || Ok(find(&home, name).is_some())).unwrap_or(true)
 }
 
+/// Whether `scontrol` is where ParallelCluster puts it. Storage that does not answer counts as yes.
+pub fn is_parallelclusters(cx: &Context) -> bool {
+    let home = cx.path(paths::SLURM_PROGRAMS);
+    worker::run(cx.limit(&home), || Ok(home.join("scontrol").exists())).unwrap_or(true)
+}
+
 fn find(home: &Path, name: &str) -> Option<PathBuf> {
     program::find(
         name,

@@ -66,8 +66,9 @@ impl From<&Hold> for HeldBy {
     }
 }
 
-/// While a job stops a node's ticks, it has one at each multiple of this, so at the same instant as every other node.
-pub const SAFETY_TICK_EVERY: Duration = Duration::from_mins(30);
+/// The first tick after each multiple of this rewrites the report. It is the same tick on every
+/// node, and the only one while a job stops a node's ticks.
+pub const HEARTBEAT_EVERY: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -94,7 +95,7 @@ pub struct Status {
     pub cause: Option<String>,
     pub activity: Option<String>,
     pub held_by: Option<HeldBy>,
-    /// The timer has only its safety tick, so the node may be slow to answer a publish.
+    /// The timer has only the heartbeat's tick, so the node may be slow to answer a publish.
     #[serde(default)]
     pub jobs_running: bool,
     /// `None` from release 0.1.
@@ -116,6 +117,8 @@ pub struct Status {
     #[serde(default)]
     pub is_adopted: bool,
     pub during_jobs: Option<DuringJobs>,
+    /// The node rewrites its report this often. `None` before release 0.4, which wrote one only for a change.
+    pub heartbeat_seconds: Option<u32>,
 }
 
 impl Status {

@@ -47,7 +47,9 @@ pub enum Error {
     )]
     HeadNode,
 
-    #[error("cannot ask Slurm which nodes are running: {0}")]
+    #[error(
+        "cannot ask Slurm which nodes are running: {0}; with --no-slurm, the nodes that have a report are expected"
+    )]
     Slurm(String),
     #[error("cannot {operation} {}: {cause}", path.display())]
     Shared {

@@ -173,6 +173,13 @@ pub fn log(cx: &Context) -> Finding {
     writable(&cx.settings.log_file, false)
 }
 
+pub fn metrics(path: &Path) -> Finding {
+    if path.is_dir() {
+        return writable(path, false);
+    }
+    writable(file::directory_of(path), true)
+}
+
 /// What is missing will be created, so the nearest thing that exists is what counts.
 fn writable(path: &Path, is_directory: bool) -> Finding {
     let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);

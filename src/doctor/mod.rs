@@ -1,6 +1,7 @@
 //! `doctor`. It changes nothing.
 
 mod files;
+mod health;
 mod hooks;
 mod ownership;
 mod storage;
@@ -18,8 +19,6 @@ use crate::common::flags::SettingFlags;
 use crate::common::json::Format;
 use crate::common::output;
 use crate::common::settings::Settings;
-use crate::head::fleet::poller::Poller;
-use crate::head::fleet::tracker::Expected;
 use crate::sys::text::escape;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -109,15 +108,10 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
     // On hung storage, each further look would cost another timeout.
     let has_storage = (findings.iter())
         .any(|(name, finding)| *name == "trigger" && finding.result != Grade::Failed);
-    if has_storage
-        && own.is_head_node()
-        && let Ok(fleet) = Poller::new(cx, Expected::Reporting, false).poll()
-    {
-        findings.extend(storage::old_reports(&fleet).map(|finding| ("old-reports", finding)));
-    }
     findings.push(("slurm", hooks::check(cx)));
     if own.is_head_node() {
         if has_storage {
+            findings.extend(health::fleet(cx));
             findings.push(("dna", templates::check(cx)));
         }
         findings.push(("timer", units::no_timer(cx)));
@@ -125,6 +119,12 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
         findings.extend(files::action(cx, &own));
         findings.extend(files::local_state(cx));
         findings.extend(files::mounts(cx));
+        if has_storage {
+            findings.push(("state", health::node(cx)));
+        }
+        if let Some(path) = &cx.settings.metrics_file {
+            findings.push(("metrics", files::metrics(path)));
+        }
         findings.extend([
             ("timer", units::timer(cx)),
             ("exec-start", units::exec_start(cx)),

@@ -3,17 +3,16 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::dna::Dna;
-use crate::cluster::{gate_file, history, reports};
+use crate::cluster::{folder, gate_file, history, reports};
 use crate::common::context::Context;
-use crate::common::trigger;
+use crate::common::{identity, trigger};
 use crate::doctor::files::permissions;
 use crate::doctor::ownership::{self, Folder};
 use crate::doctor::{Finding, Findings, Grade, failed, ok, warning};
-use crate::head::fleet::Fleet;
+use crate::node::reporter;
 use crate::sys::time::format_duration;
-use crate::sys::{self, file};
+use crate::sys::{self, file, worker};
 
-const PILE_OF_REPORTS: usize = 100;
 const SLOW_READ: Duration = Duration::from_secs(1);
 const NETWORK_FILESYSTEMS: [&str; 6] = ["nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph"];
 const CHECK_STORAGE: &str =
@@ -118,6 +117,19 @@ fn reports(cx: &Context, dna: &Dna) -> Finding {
         };
         return finding;
     }
+    let own = folder::path(&reports::directory(cx), &identity::name(cx));
+    if must_write
+        && reporter::has_reported(cx)
+        && worker::run(cx.limit(&own), || own.try_exists()).is_ok_and(|exists| !exists)
+    {
+        return warning(
+            format_args!(
+                "{} is gone, so the head node calls this node silent",
+                own.display()
+            ),
+            "none is needed: the node writes it again within half an hour",
+        );
+    }
     let writable = if must_write {
         "can be written, and "
     } else {
@@ -158,18 +170,4 @@ fn mount(cx: &Context, dna: &Dna) -> Finding {
             ),
         },
     }
-}
-
-/// Cloud nodes vanish without notice, and each report that they leave slows `fleet` down.
-pub fn old_reports(fleet: &Fleet) -> Option<Finding> {
-    let gone = fleet.nodes.iter().filter(|node| node.is_gone()).count();
-    (gone >= PILE_OF_REPORTS).then(|| {
-        warning(
-            format_args!(
-                "{gone} of {} reports are of nodes that are silent",
-                fleet.nodes.len()
-            ),
-            "pcluster-check-update fleet prune --older-than 1d",
-        )
-    })
 }

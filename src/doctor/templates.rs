@@ -9,13 +9,19 @@ use crate::head::launch_templates;
 use crate::sys::text::counted;
 
 pub fn check(cx: &Context) -> Finding {
-    examine(cx).unwrap_or_else(|error| failed(error, "mend shared storage first"))
+    examine(cx).unwrap_or_else(|error| failed(error, "repair shared storage first"))
 }
 
 fn examine(cx: &Context) -> Result<Finding> {
     let Some(version) = trigger::read(cx)?.version else {
         return Ok(ok("nothing is published, so no dna file is needed"));
     };
+    if shared_dna::has_update_failed(cx)? {
+        return Ok(warning(
+            "update_failed_marker exists, so ParallelCluster may have deleted the dna files on purpose",
+            "wait for its rollback to end",
+        ));
+    }
     let templates = match launch_templates::read_list(cx)? {
         Ok(templates) => templates,
         Err(problem) => {
@@ -47,9 +53,6 @@ fn examine(cx: &Context) -> Result<Finding> {
             counted(templates.len(), "launch template")
         ))
     } else {
-        failed(
-            problems.join("; "),
-            "pcluster-check-update dna share, unless the update has failed and is about to be rolled back",
-        )
+        failed(problems.join("; "), "pcluster-check-update dna share")
     })
 }

@@ -24,10 +24,12 @@ use crate::sys::text::counted;
 pub enum DnaCommand {
     /// Write each launch template's dna for the published version, on the head node
     ///
-    /// It asks EC2 through the `aws` program. Do not run it after an update has failed and before
-    /// its rollback is published: ParallelCluster deletes the files on purpose then, and sharing
-    /// them again would let waiting nodes apply the failed version.
+    /// It asks EC2 through the `aws` program. It refuses between a failed update and the end of its
+    /// rollback, because sharing the files again would let waiting nodes apply the failed version.
     Share {
+        /// Share although the last update has failed
+        #[arg(long)]
+        force: bool,
         /// Ask EC2, but write nothing
         #[arg(long)]
         dry_run: bool,
@@ -37,7 +39,7 @@ pub enum DnaCommand {
     },
 }
 
-pub fn run(cx: &Context, dry_run: bool, timeout: Duration) -> Result<Exit> {
+pub fn run(cx: &Context, dry_run: bool, force: bool, timeout: Duration) -> Result<Exit> {
     let own = dna::read_or_empty(cx);
     if !own.is_head_node() {
         return Err(Error::Usage(
@@ -48,10 +50,11 @@ pub fn run(cx: &Context, dry_run: bool, timeout: Duration) -> Result<Exit> {
         return output::line("Nothing is published, so there is nothing to share.")
             .map(|()| Exit::Success);
     };
-    if shared_dna::has_update_failed(cx)? {
-        output::note(format_args!(
-            "update_failed_marker exists, so {version} may be a failed update that ParallelCluster is rolling back"
-        ));
+    if !force && shared_dna::has_update_failed(cx)? {
+        return Err(Error::Usage(format!(
+            "update_failed_marker exists, so {version} may be a failed update that ParallelCluster is rolling back; \
+             use --force if it is the version to roll back to"
+        )));
     }
     let unshared = Sharing::new(cx, &own, &version, dry_run, timeout)?.run()?;
     for (template, cause) in &unshared {

@@ -7,13 +7,14 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::version::Version;
 use crate::common::{identity, output};
+use crate::head::fleet;
 use crate::head::fleet::fleet_flags::{ExpectedNodes, WaitFlags};
-use crate::head::fleet::{self, wait};
+use crate::head::fleet::wait::{self, Awaited};
 use crate::head::rollout::gatekeeper;
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("waiting").multiple(true).requires("wait")
-    .args(["timeout", "max_failed", "nodes", "nodes_from", "slurm", "ignore_silent"]))]
+    .args(["timeout", "max_failed", "nodes", "nodes_from", "slurm", "no_slurm", "ignore_silent"]))]
 pub struct PublishFlags {
     /// One line of text, of at most 1,024 bytes
     #[arg(id = "new_version", value_name = "VERSION")]
@@ -43,7 +44,12 @@ pub fn run(cx: &Context, flags: &PublishFlags) -> Result<Exit> {
         format_args!("Published {version} in place of {replaced}, by {user}"),
     )?;
     if flags.wait {
-        wait::run(poller, &flags.waiting, &Default::default(), Some(version))
+        wait::run(
+            poller,
+            &flags.waiting,
+            &Default::default(),
+            Awaited::Version(version.clone()),
+        )
     } else {
         Ok(Exit::Success)
     }

@@ -97,9 +97,14 @@ fn known_without_slurm(cx: &Context, notes: &Notes) -> Option<bool> {
     if notes.noted.is_empty() && dna::read_or_empty(cx).is_login_node() {
         return Some(false);
     }
-    let steps = worker::run(cx.limit("/proc".as_ref()), jobs_with_steps).unwrap_or_default();
-    let has_step = steps.iter().any(|job| !notes.waiting.contains(job));
+    let has_step = have_steps(cx, &notes.waiting);
     (has_step || !notes.waiting.is_empty()).then_some(has_step)
+}
+
+/// Whether root has a `slurmstepd` for any job but these.
+pub fn have_steps(cx: &Context, apart_from: &[JobId]) -> bool {
+    let steps = worker::run(cx.limit("/proc".as_ref()), jobs_with_steps).unwrap_or_default();
+    steps.iter().any(|job| !apart_from.contains(job))
 }
 
 fn last_answer(cx: &Context) -> RecordFile<Asked> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
-use crate::cluster::status::SAFETY_TICK_EVERY;
+use crate::cluster::status::HEARTBEAT_EVERY;
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::common::systemd::SERVICE;
@@ -26,7 +26,7 @@ pub fn is_due(cx: &Context) -> bool {
             .is_some_and(|cgroups| cgroups.contains(&format!("/{SERVICE}\n")))
 }
 
-/// Returns after the last epilog, or when the safety tick is due. The caller holds no lock.
+/// Returns after the last epilog, or when the heartbeat is due. The caller holds no lock.
 pub fn sleep(cx: &Context) -> io::Result<()> {
     // `systemctl stop` is no failure.
     signals::exit_well_on(signal_hook::consts::SIGTERM)?;
@@ -34,7 +34,7 @@ pub fn sleep(cx: &Context) -> io::Result<()> {
         return Ok(());
     }
     let path = cx.path(paths::SLEEPER);
-    let until = Instant::now() + until_safety_tick(sys::now());
+    let until = Instant::now() + until_heartbeat(sys::now());
     // The notes are read both after the socket is made and after it is closed, so that no epilog is
     // missed, and no prolog that found the socket.
     while jobs::are_noted(cx) && Instant::now() < until {
@@ -58,8 +58,8 @@ pub fn is_asleep(cx: &Context) -> bool {
     jobs::connect_to_sleeper(cx).is_ok()
 }
 
-fn until_safety_tick(now: Timestamp) -> Duration {
-    let period = SAFETY_TICK_EVERY.as_millis() as i64;
+fn until_heartbeat(now: Timestamp) -> Duration {
+    let period = HEARTBEAT_EVERY.as_millis() as i64;
     Duration::from_millis((period - now.utc().timestamp_millis().rem_euclid(period)).unsigned_abs())
 }
 
@@ -68,9 +68,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn safety_ticks_fall_on_the_hour_and_the_half_hour() {
+    fn heartbeats_fall_on_the_hour_and_the_half_hour() {
         let at = |minute| Timestamp::default().plus(Duration::from_mins(minute));
-        let wait = |minute| until_safety_tick(at(minute)).as_secs() / 60;
+        let wait = |minute| until_heartbeat(at(minute)).as_secs() / 60;
         assert_eq!([wait(0), wait(29), wait(31)], [30, 1, 29]);
     }
 }

@@ -23,7 +23,7 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
     if let Some(error) = config_error {
         output::warn(error);
     }
-    // The service would otherwise sleep until its next safety tick.
+    // The service would otherwise sleep until its next heartbeat.
     if let Err(error) = jobs::forget(cx, |_| true) {
         output::warn(error);
     }

@@ -5,6 +5,7 @@ pub mod check;
 pub mod closing;
 pub mod failures;
 pub mod hand_back;
+pub mod heartbeat;
 pub mod late_script;
 pub mod metrics;
 pub mod mounts_command;

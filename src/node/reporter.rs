@@ -1,4 +1,4 @@
-//! Tells the head node of each change in this node's status, and of nothing else.
+//! Tells the head node of each change in this node's status, and once in each half hour that there is none.
 //!
 //! A local copy of the last report saves an idle tick from looking at shared storage. The copy is
 //! removed before a report is written and stored after, so a kill in between only repeats the report.
@@ -17,7 +17,7 @@ use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::records::RecordFile;
 use crate::common::{identity, paths};
-use crate::node::{failures, metrics};
+use crate::node::{failures, heartbeat, metrics};
 use crate::sys::atomic;
 use crate::sys::worker::Worker;
 
@@ -29,6 +29,8 @@ struct LastReport {
     /// For a tick whose config is too broken to say where these are.
     trigger_file: Option<PathBuf>,
     metrics_file: Option<PathBuf>,
+    /// When it was written.
+    half_hour: Option<i64>,
 }
 
 fn last_report(cx: &Context) -> RecordFile<LastReport> {
@@ -48,9 +50,18 @@ pub fn report(cx: &Context, status: Status) -> Result<()> {
 
 fn is_reported(cx: &Context, status: &Status) -> bool {
     last_report(cx).load_if_usable().is_some_and(|last| {
-        last.directory == reports::directory(cx)
+        last.half_hour == Some(heartbeat::half_hour())
+            && last.directory == reports::directory(cx)
             && last.metrics_file == cx.settings.metrics_file
             && status.repeats(&last.report)
+    })
+}
+
+/// Whether this node has written a report where it would write one now.
+pub fn has_reported(cx: &Context) -> bool {
+    let last = last_report(cx).load_if_usable();
+    last.is_some_and(|last| {
+        last.directory == reports::directory(cx) && last.report.node == identity::name(cx)
     })
 }
 
@@ -72,6 +83,7 @@ pub fn recall_destinations(cx: &mut Context) {
 /// A report on its way. A failure is only a warning, and the next tick tries again.
 pub struct Reporting {
     report: Status,
+    half_hour: i64,
     /// The node's failures, if shared storage lacks some. They follow the report.
     history: Option<History>,
     writer: Result<Worker>,
@@ -110,6 +122,7 @@ impl Reporting {
         });
         Self {
             report,
+            half_hour: heartbeat::half_hour(),
             history,
             writer,
         }
@@ -124,6 +137,7 @@ impl Reporting {
     pub fn finish(self, cx: &Context) -> bool {
         let Self {
             report,
+            half_hour,
             history,
             writer,
         } = self;
@@ -149,6 +163,7 @@ impl Reporting {
             report,
             trigger_file: Some(cx.settings.trigger_file.clone()),
             metrics_file: cx.settings.metrics_file.clone(),
+            half_hour: Some(half_hour),
         };
         last_report(cx).store(&copy).unwrap_or_else(warn);
         true

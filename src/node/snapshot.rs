@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::chef::adoption;
 use crate::cluster::dna;
-use crate::cluster::status::Status;
+use crate::cluster::status::{HEARTBEAT_EVERY, Status};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::FailureKind;
@@ -207,6 +207,7 @@ impl Snapshot {
                 .mount_state()
                 .map(|mounts| probe::with_last_answers(cx, mounts.compare())),
             mends_mounts: cx.settings.mend_mounts,
+            heartbeat_seconds: Some(HEARTBEAT_EVERY.as_secs() as u32),
             ..view::status(
                 identity::name(cx),
                 facts,

@@ -9,7 +9,7 @@ use crate::jobs;
 use crate::node::admission::{Admission, admit};
 use crate::node::snapshot::Snapshot;
 use crate::node::watch::Watch;
-use crate::node::{closing, late_script, reporter};
+use crate::node::{closing, heartbeat, late_script, reporter};
 use crate::sys;
 use crate::update::child::Child;
 use crate::update::decision::{Decision, Goal, Rest, decide};
@@ -81,6 +81,7 @@ fn report(cx: &Context, node: &Snapshot, goal: &Goal, why: Rest) -> Result<Outco
         cx.log.info(format_args!("Decision: {why}"));
     }
     let outcome = Outcome::of_rest(cx, node, goal, &why);
+    heartbeat::probe_if_due(cx, node, goal.is_first());
     reporter::report(cx, node.status(cx, &Decision::Rest(why)))?;
     Ok(outcome)
 }

@@ -74,6 +74,17 @@ impl Writer {
         }
     }
 
+    /// The same writer, but with the mode and owner of the file at `path`, if there is one.
+    pub fn like(self, path: &Path) -> Self {
+        match path.metadata() {
+            Ok(metadata) => Self {
+                contended: self.contended,
+                ..Self::keeping((&metadata).into())
+            },
+            Err(_) => self,
+        }
+    }
+
     pub fn replace(self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.stage(path, bytes)?.commit()
     }

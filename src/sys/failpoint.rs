@@ -5,13 +5,16 @@
 //! and `full` in place of `kill` fails that step as a full disk would. `stop` suspends the run there.
 
 #[cfg(feature = "failpoints")]
-pub use armed::{arm, reach};
+pub use armed::{arm, half_hour, reach};
 #[cfg(not(feature = "failpoints"))]
-pub use disarmed::{arm, reach};
+pub use disarmed::{arm, half_hour, reach};
 
 #[cfg(not(feature = "failpoints"))]
 mod disarmed {
     pub fn arm() {}
+    pub fn half_hour() -> Option<i64> {
+        None
+    }
 
     pub fn reach(_step: &str, _path: &std::path::Path) -> std::io::Result<()> {
         Ok(())
@@ -33,6 +36,11 @@ mod armed {
 
     pub fn arm() {
         MAIN_PROCESS.get_or_init(getpid);
+    }
+
+    /// With `PCLUSTER_HALF_HOUR`, a test decides when the heartbeat is due, and the wall clock does not.
+    pub fn half_hour() -> Option<i64> {
+        env::var("PCLUSTER_HALF_HOUR").ok()?.parse().ok()
     }
 
     pub fn reach(step: &str, path: &Path) -> io::Result<()> {

@@ -17,6 +17,11 @@ impl Timestamp {
         sum.unwrap_or(DateTime::<Utc>::MAX_UTC).into()
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        let delta = TimeDelta::from_std(duration).unwrap_or(TimeDelta::MAX);
+        self.0.checked_sub_signed(delta).unwrap_or_default().into()
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         (self.0 - earlier.0).to_std().unwrap_or_default()

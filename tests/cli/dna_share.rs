@@ -225,7 +225,7 @@ fn user_data_that_nests_without_end_is_refused_and_the_rest_is_shared() {
 }
 
 #[test]
-fn aws_gets_the_clusters_proxy_and_a_failed_update_is_warned_of() {
+fn aws_gets_the_clusters_proxy() {
     let head = head();
     head.script(
         "usr/local/bin/aws",
@@ -235,11 +235,9 @@ fn aws_gets_the_clusters_proxy_and_a_failed_update_is_warned_of() {
         "etc/boto.cfg",
         "\u{feff}[Boto]\r\nproxy = 10.0.0.9\r\nproxy_port = 3128\r\n",
     );
-    head.write(&format!("{SHARED}/update_failed_marker"), "");
+
     let mut share = command(&head, &[]);
-    run(share.env_remove("https_proxy").env_remove("HTTPS_PROXY"))
-        .exits(0)
-        .complains("update_failed_marker exists");
+    run(share.env_remove("https_proxy").env_remove("HTTPS_PROXY")).exits(0);
     assert_eq!(head.read("proxy"), "http://10.0.0.9:3128\n");
     run(share.env("https_proxy", "http://mine:1")).exits(0);
     assert_eq!(head.read("proxy"), "http://mine:1\n");
@@ -258,4 +256,25 @@ fn a_call_that_overruns_ends_with_its_children() {
     ))
     .exits(1);
     wait_until("the child has ended", || !is_alive(head.pid("pool.pid")));
+}
+
+#[test]
+fn after_a_failed_update_it_needs_force_and_doctor_does_not_advise_it() {
+    let head = head();
+    head.write(&format!("{SHARED}/update_failed_marker"), "");
+    run(&mut command(&head, &[]))
+        .exits(2)
+        .complains("update_failed_marker exists");
+    assert!(!head.exists(COMPUTE) && !dna_check(&head).to_string().contains("dna share"));
+    run(&mut command(&head, &["--force"])).exits(0);
+    assert!(head.exists(COMPUTE));
+}
+
+#[test]
+fn a_file_that_it_replaces_keeps_its_mode() {
+    let head = head();
+    head.write(EXTRA, r#"{"old": 1}"#);
+    head.chmod(EXTRA, 0o640);
+    run(&mut command(&head, &[])).exits(0);
+    assert_eq!((head.mode(EXTRA), head.json(EXTRA)), (0o640, json!({})));
 }

@@ -282,7 +282,7 @@ fn a_large_healthy_fleet_is_two_short_lines_and_survives_a_closed_pipe() {
 }
 
 #[test]
-fn wait_prints_a_line_for_each_change_and_follows_the_trigger() {
+fn wait_prints_a_line_for_each_change() {
     let head = Node::head();
     let (first, second) = (head.neighbour("n1"), head.neighbour("n2"));
     head.publish("v1");
@@ -300,11 +300,8 @@ fn wait_prints_a_line_for_each_change_and_follows_the_trigger() {
     expect("Version v1: 2 silent");
     first.check().exits(0);
     expect("Version v1: 1 up-to-date, 1 silent");
-    head.publish("v2");
-    expect("Version v2: 2 silent");
-    first.check().exits(0);
     second.check().exits(0);
-    expect("Version v2: converged, 2 of 2 nodes up to date");
+    expect("Version v1: converged, 2 of 2 nodes up to date");
     waiting.wait().exits(0);
 }
 

@@ -220,6 +220,10 @@ impl Node {
         self.write(TRIGGER, version);
     }
 
+    pub fn pass_half_an_hour(&self) {
+        self.write("half-hour", self.lines("half-hour").concat() + "1");
+    }
+
     pub fn configure(&self, config: Value) {
         self.write(CONFIG, config.to_string());
     }
@@ -233,7 +237,9 @@ impl Node {
         let mut words = wrapper.iter().chain([&PROGRAM, &"--root"]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.path("")).args(arguments);
+        // No heartbeat falls into a test, unless the test moves this on.
         command
+            .env("PCLUSTER_HALF_HOUR", self.lines("half-hour").concat() + "0")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

@@ -69,12 +69,12 @@ fn a_bad_version_reaches_only_the_canary_and_its_rollback_is_not_held() {
     cluster
         .tick_until_it_ends(driver)
         .exits(1)
-        .prints("Released 1 node as the canary: n3")
+        .prints("Admitted 1 node as the canary: n3")
         .prints("access denied")
         .prints("the canary n3 failed")
         .prints("update-cluster");
     let (head, held) = (&cluster.head, &cluster.nodes[0]);
-    assert_has(&head.read(LOG), "Released 1 node as the canary");
+    assert_has(&head.read(LOG), "Admitted 1 node as the canary");
     let before = (
         head.snapshot(SHARED),
         held.snapshot(RECORDS),
@@ -261,7 +261,7 @@ fn next_gates_what_parallelcluster_publishes_but_never_its_rollback() {
     driver.wait().exits(1);
     head.run(&["rollout", "start", "--next"])
         .exits(2)
-        .complains("under way");
+        .complains("was halted");
     head.publish("v1");
     cluster.nodes[1].check().prints("run the action for v1");
     head.run(&["rollout", "resume"])

@@ -144,7 +144,7 @@ fn with_wait_no_action_starts_until_the_last_job_has_ended() {
     prolog(&node, 1).exits(0);
     node.publish("v2");
     assert_keys(
-        &node.run(&["fleet", "--json"]).exits(1).json()["nodes"][0],
+        &node.run(&["fleet", "--no-slurm", "--json"]).exits(1).json()["nodes"][0],
         json!({"state": "pending", "held_by": "job"}),
     );
     prolog(&node, 2).exits(0);
@@ -314,7 +314,7 @@ fn prologs_that_race_take_no_more_places_than_there_are() {
             head.run(&["fleet", "--json"]).json()["given_up"],
             json!(refused)
         );
-        head.run(&["fleet"]).prints("A prolog has given up n");
+        head.run(&["fleet"]).prints("refused a job on n");
     }
     head.publish("v4");
     head.run(&["fleet", "prune", "--older-than", "1d"]).exits(0);

@@ -236,10 +236,9 @@ fn slurm_says_which_nodes_count_and_is_never_guessed_at() {
     fleet().exits(3).complains("Unable to contact");
     head.script("opt/slurm/bin/scontrol", "exec /bin/sleep 600");
     fleet().exits(3).complains("timed out");
+    head.write(SLURM_NAME, "ip-10-0-0-1");
     answer(&[("n1", "IDLE+POWERED_DOWN")]);
     fleet().exits(0).prints("converged, 0 of 0");
-    head.write(DNA, r#"{"cluster": {"node_type": "HeadNode"}}"#);
-    head.write(SLURM_NAME, "ip-10-0-0-1");
     answer(&[("n1", "IDLE"), ("head", "IDLE NodeHostName=ip-10-0-0-1")]);
     fleet().exits(0).prints("converged, 1 of 1");
     answer(&[("n1", "IDLE"), ("n2", "IDLE+POWERING_UP"), ("n3", "DOWN")]);
@@ -249,6 +248,6 @@ fn slurm_says_which_nodes_count_and_is_never_guessed_at() {
         json!({"node_type": "LoginNode", "target_version": "v0"}),
     );
     fleet().exits(1).prints("1 of 2 nodes");
-    head.backdate(&format!("{REPORTS}/login.json"), 181);
+    head.backdate(&format!("{REPORTS}/login.json"), 4000);
     fleet().exits(0).prints("1 booting, 1 down, 1 silent");
 }

@@ -19,6 +19,7 @@ use pcluster_check_update::update::record::{Phase, Record, Run};
 
 use crate::at;
 
+const HEARTBEAT: u64 = 1800;
 pub const TIME_LIMIT: u64 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,13 +77,14 @@ impl Machine {
             "v1"
         });
         facts.record.is_adopted = nature == Nature::Adopted;
-        let report = view::status(
+        let mut report = view::status(
             name.clone(),
             &settled("v1"),
             &Decision::Rest(Rest::Postponed),
             false,
             at(0),
         );
+        report.heartbeat_seconds = Some(HEARTBEAT as u32);
         Self {
             name,
             nature,
@@ -92,7 +94,14 @@ impl Machine {
             started_at: None,
             busy_until: None,
             has_succeeded: false,
-            report: (report, 0),
+            report: (
+                report,
+                if nature == Nature::LongGone {
+                    0
+                } else {
+                    crate::PUBLISHED_AT - HEARTBEAT / 2
+                },
+            ),
             facts,
             has_announced: false,
         }
@@ -191,11 +200,13 @@ impl Machine {
             self.has_announced,
             at(now),
         );
-        report.mends_mounts = true;
+        (report.mends_mounts, report.heartbeat_seconds) = (true, Some(HEARTBEAT as u32));
         (report.boot_id, report.booted_at) =
             (Some(self.booted_at.to_string()), Some(at(self.booted_at)));
         self.is_alive = self.nature != Nature::DiesHeld;
-        if report.state != State::Unknown && !report.repeats(&self.report.0) {
+        if report.state != State::Unknown
+            && (!report.repeats(&self.report.0) || now / HEARTBEAT != self.report.1 / HEARTBEAT)
+        {
             self.report = (report, now);
         }
     }

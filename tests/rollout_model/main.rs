@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pcluster_check_update::cluster::gate::{Batch, Gate, GateRead, Limits};
 use pcluster_check_update::common::trigger::Trigger;
-use pcluster_check_update::head::rollout::pass::End;
+use pcluster_check_update::head::rollout::pass::{Change, Driving, End, leave};
 use pcluster_check_update::head::rollout::step::{DriverState, Step, step};
 use pcluster_check_update::sys::time::Timestamp;
 
@@ -33,6 +33,15 @@ fn gate() -> Gate {
     Gate {
         version: "v2".parse().ok(),
         before: trigger("v1", 0),
+        ..Gate::default()
+    }
+}
+
+fn halted_gate() -> Gate {
+    Gate {
+        version: "v1".parse().ok(),
+        before: trigger("v0", 0),
+        halted: Some(Default::default()),
         ..Gate::default()
     }
 }
@@ -155,4 +164,64 @@ fn a_gate_for_the_next_version_expires_and_never_holds_the_one_before() {
     };
     let holds = |version, seconds| governs(&gate, 100, trigger(version, seconds));
     assert!(holds("v2", 3700) && !holds("v2", 3701) && !holds("v1", 200));
+}
+
+#[test]
+fn a_gate_that_replaces_a_halted_one_holds_both_versions_but_no_rollback_and_gives_way_again() {
+    let mut gate = Gate {
+        version: None,
+        lasts: Some(Duration::from_secs(3600)),
+        ..gate()
+    };
+    gate.take_over(&halted_gate());
+    let holds = |version, seconds| governs(&gate, 100, trigger(version, seconds));
+    assert!(holds("v1", 0) && holds("v1", 9999) && holds("v2", 200) && !holds("v0", 200));
+
+    let read = |version| GateRead {
+        file: Ok(Some((gate.clone(), at(100)))),
+        trigger: Some(trigger(version, 200)),
+    };
+    let pass = |version, seconds| {
+        Driving::new(&gate).pass(
+            &read(version),
+            None,
+            Duration::from_secs(seconds),
+            |_| panic!(),
+        )
+    };
+    let restored = || Change::Write(Box::new(halted_gate()));
+    assert_eq!(pass("v1", 3599), (Change::Keep, None));
+    assert_eq!(pass("v1", 3600), (restored(), Some(End::Expired)));
+    assert_eq!(
+        (leave(&read("v1"), true), leave(&read("v0"), false)),
+        (restored(), Change::Remove)
+    );
+    assert_eq!(
+        pass("v0", 10),
+        (Change::Remove, Some(End::Superseded("v0".parse().unwrap())))
+    );
+}
+
+#[test]
+fn a_node_that_dies_with_the_version_counts_only_until_its_report_expires() {
+    let mut world = World::new(0, 3);
+    world
+        .machines
+        .iter_mut()
+        .for_each(|it| (it.nature, it.is_alive) = (Nature::Healthy, true));
+    world.gate = Gate {
+        version: "v9".parse().ok(),
+        ..gate()
+    };
+    world.gate.canary.has_passed = true;
+    let done_after = |world: &mut World, minutes| {
+        (0..minutes * 3).for_each(|_| world.pass_time());
+        world.look().unwrap().done()
+    };
+    assert_eq!(done_after(&mut world, 10), 3);
+    world.machines[0].is_alive = false;
+    assert_eq!(
+        [30, 40, 600].map(|minutes| done_after(&mut world, minutes)),
+        [3, 2, 2]
+    );
 }

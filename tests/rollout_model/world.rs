@@ -76,6 +76,8 @@ impl World {
         let limits = Limits {
             batch: if random.bool() {
                 Batch::Nodes(random.usize(1..4))
+            } else if random.bool() {
+                Batch::default()
             } else {
                 Batch::Percent(random.usize(20..=60))
             },
@@ -87,11 +89,15 @@ impl World {
             soak: Duration::from_secs(random.u64(..2) * 100),
         };
         let version = "v2".parse().ok().filter(|_| random.bool());
-        let gate = Gate {
+        let mut gate = Gate {
             version,
             limits,
             ..gate()
         };
+        // As after `--next --force`: the rollout of v1 was halted, and v0 came before it.
+        if gate.version.is_none() && random.bool() {
+            gate.take_over(&crate::halted_gate());
+        }
         Self {
             driver: (Driving::new(&gate), Tracker::default()),
             has_looked: false,
@@ -143,6 +149,7 @@ impl World {
                 .then_some(Absence::PoweredDown),
             booted_at: Some(at(it.booted_at)),
             host: None,
+            is_cloud: true,
             state: SlurmState::default(),
         };
         let slurm: Vec<_> = self.machines.iter().map(in_slurm).collect();
@@ -167,6 +174,7 @@ impl World {
         Some(tracker.count(Sample {
             trigger,
             reports: reports.collect(),
+            login_nodes: None,
             slurm: self.uses_slurm.then_some(&slurm),
             server_clock: (!std::mem::replace(&mut self.has_looked, true)).then_some(at(self.now)),
             head_clock: at(self.now + self.head_clock_error),

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 # shellcheck source=tests/system/images.sh
 source tests/system/images.sh
 
-for commit in 26aaeeb a0ba7ca; do
+for commit in 26aaeeb a0ba7ca a01197f; do
     built=$cache/release-$commit
     if ! compgen -G "$built/*_amd64.deb" >/dev/null; then
         mkdir -p "$built/source"

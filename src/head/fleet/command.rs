@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use crate::cluster::slurm;
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::node_name::NodeName;
 use crate::head::fleet::fleet_flags::{ExpectedNodes, FleetCommand, FleetFlags, FleetView};
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::tracker::Expected;
-use crate::head::fleet::{fleet_history, fleet_mounts, node_list, prune, render, wait};
+use crate::head::fleet::wait::{self, Awaited};
+use crate::head::fleet::{Fleet, fleet_history, fleet_mounts, node_list, prune, render};
 use crate::sys::file;
 use crate::sys::text::without_bom;
 
@@ -22,12 +24,10 @@ pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exi
         ..FleetView::default()
     };
     match command {
-        None => {
-            let mut poller = poller(cx, &view.expected)?;
-            let fleet = poller.poll()?;
-            render::print(&poller, &fleet, &view)?;
+        None => show(cx, &view, |poller, fleet| {
+            render::print(poller, fleet, &view)?;
             Ok(Exit::success_if(fleet.converged()))
-        }
+        }),
         Some(FleetCommand::Mounts {
             json,
             hostlist,
@@ -39,17 +39,27 @@ pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exi
                 expected,
                 state: Vec::new(),
             });
-            fleet_mounts::print(&poller(cx, &view.expected)?.poll()?, &view)
+            show(cx, &view, |_, fleet| fleet_mounts::print(fleet, &view))
         }
         Some(FleetCommand::Mounts { .. }) => {
             Err(Error::Usage("`fleet mounts` takes no --state".to_owned()))
         }
         Some(FleetCommand::Wait {
+            next,
             waiting,
             view: after,
         }) => {
             let view = after.or(view);
-            wait::run(poller(cx, &view.expected)?, &waiting, &view, None)
+            wait::run(
+                poller(cx, &view.expected)?,
+                &waiting,
+                &view,
+                if next {
+                    Awaited::Next
+                } else {
+                    Awaited::Published
+                },
+            )
         }
         Some(FleetCommand::History { since, json }) if view == only_json => {
             fleet_history::run(cx, since.0, json || view.json)
@@ -66,18 +76,44 @@ pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exi
     }
 }
 
+/// Polls once and prints. If Slurm cannot be asked, it prints what the reports say, and then fails.
+fn show(
+    cx: &Context,
+    view: &FleetView,
+    print: impl Fn(&Poller, &Fleet) -> Result<Exit>,
+) -> Result<Exit> {
+    let mut poller = poller(cx, &view.expected)?;
+    match poller.poll() {
+        Err(error @ Error::Slurm(_)) => {
+            poller.tracker.expected = Expected::Reporting;
+            let fleet = Fleet {
+                may_lack_nodes: true,
+                ..poller.poll()?
+            };
+            print(&poller, &fleet)?;
+            Err(error)
+        }
+        fleet => print(&poller, &fleet?),
+    }
+}
+
 pub fn poller<'a>(cx: &'a Context, flags: &ExpectedNodes) -> Result<Poller<'a>> {
-    let expected = match (&flags.nodes, &flags.nodes_from, flags.slurm) {
-        (None, None, false) => Ok(Expected::Reporting),
-        (None, None, true) => Ok(Expected::RunningInSlurm),
-        (Some(list), None, false) => node_list::parse(list)
+    let expected = match (&flags.nodes, &flags.nodes_from) {
+        _ if flags.slurm && flags.no_slurm => {
+            Err("give either --slurm or --no-slurm, not both".to_owned())
+        }
+        (None, None) if flags.slurm || (!flags.no_slurm && slurm::is_parallelclusters(cx)) => {
+            Ok(Expected::RunningInSlurm)
+        }
+        (None, None) => Ok(Expected::Reporting),
+        _ if flags.slurm => Err("give either --slurm or a list of nodes, not both".to_owned()),
+        (Some(list), None) => node_list::parse(list)
             .map(Expected::Named)
             .map_err(|error| format!("--nodes: {error}")),
-        (None, Some(path), false) => read_list(path)
+        (None, Some(path)) => read_list(path)
             .map(Expected::Named)
             .map_err(|error| format!("--nodes-from {}: {error}", path.display())),
-        (_, _, false) => Err("give either --nodes or --nodes-from, not both".to_owned()),
-        _ => Err("give either --slurm or a list of nodes, not both".to_owned()),
+        (Some(_), Some(_)) => Err("give either --nodes or --nodes-from, not both".to_owned()),
     };
     Ok(Poller::new(
         cx,

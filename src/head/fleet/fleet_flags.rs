@@ -21,7 +21,7 @@ pub struct FleetView {
     /// Print JSON, with every node
     #[arg(long)]
     pub json: bool,
-    /// Show only the nodes in these states; the exit code is still the whole fleet's
+    /// Show only the nodes in these states, where `failed` includes those that are retrying; the exit code is still the whole fleet's
     #[arg(long, value_name = "STATE", value_delimiter = ',')]
     pub state: Vec<State>,
     /// Print only the nodes' host list, for `clush -w` or `scontrol`
@@ -33,8 +33,11 @@ pub struct FleetView {
 
 #[derive(Subcommand)]
 pub enum FleetCommand {
-    /// Wait until every expected node is up to date
+    /// Wait until every expected node has the published version; exits 1 if another version replaces it
     Wait {
+        /// Wait for the version that `pcluster update-cluster` publishes next
+        #[arg(long)]
+        next: bool,
         #[command(flatten)]
         waiting: WaitFlags,
         #[command(flatten)]
@@ -80,15 +83,18 @@ pub struct WaitFlags {
 
 #[derive(Args, Default, PartialEq, Eq)]
 pub struct ExpectedNodes {
-    /// Expect exactly these nodes, as a Slurm host list [default: those with a report]
+    /// Expect exactly these nodes, as a Slurm host list
     #[arg(long, value_name = "HOSTLIST")]
     pub nodes: Option<String>,
     /// Expect the nodes in this file, one name or host list a line; - is stdin
     #[arg(long, value_name = "FILE")]
     pub nodes_from: Option<PathBuf>,
-    /// Expect the compute nodes that Slurm says are running, and the login nodes that report
+    /// Expect the compute nodes that Slurm says are running, and the login nodes [default where /opt/slurm/bin/scontrol exists]
     #[arg(long)]
     pub slurm: bool,
+    /// Do not ask Slurm: expect the nodes that have a report
+    #[arg(long)]
+    pub no_slurm: bool,
     /// Leave out silent nodes, from three minutes after the publish
     #[arg(long)]
     pub ignore_silent: bool,
@@ -106,8 +112,16 @@ impl FleetView {
                 nodes: first.nodes.or(second.nodes),
                 nodes_from: first.nodes_from.or(second.nodes_from),
                 slurm: first.slurm || second.slurm,
+                no_slurm: first.no_slurm || second.no_slurm,
                 ignore_silent: first.ignore_silent || second.ignore_silent,
             },
         }
+    }
+}
+
+impl ExpectedNodes {
+    /// Whether any flag says which nodes to expect.
+    pub fn names_nodes(&self) -> bool {
+        self.nodes.is_some() || self.nodes_from.is_some() || self.slurm || self.no_slurm
     }
 }

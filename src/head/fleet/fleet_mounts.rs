@@ -32,8 +32,12 @@ struct Json<'a> {
 
 pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
     let (mut groups, mut unknown, mut not_fine) = (BTreeMap::new(), Vec::new(), Vec::new());
-    for Member { status, .. } in fleet.expected() {
-        let Some(mounts) = &status.mounts else {
+    let published = &fleet.publish.trigger.version;
+    for Member { status, answer, .. } in fleet.expected() {
+        // The mounts of a node that is behind are right only by an older version's mapping.
+        let has_version =
+            answer.is_some() && (published.is_none() || status.applied_version == *published);
+        let (true, Some(mounts)) = (has_version, &status.mounts) else {
             unknown.push(&status.node);
             not_fine.push(&status.node);
             continue;
@@ -82,7 +86,7 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
         if !unknown.is_empty() {
             let _ = writeln!(
                 text,
-                "No word of the mounts from {}: silent, before release 0.3, or not comparing them.",
+                "The mounts are unknown on {}: such a node is silent, lacks the published version, or does not compare mounts.",
                 screen::hosts(unknown)
             );
         }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cluster::status::{HeldBy, SAFETY_TICK_EVERY, State, Status};
+use crate::cluster::status::{HEARTBEAT_EVERY, HeldBy, State, Status};
 use crate::common::hold::Hold;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::head::fleet::slurm_nodes::SlurmState;
+use crate::sys::text::counted;
 use crate::sys::time::Timestamp;
 
 /// A live node reports within two ticks and one slow read.
@@ -51,6 +52,10 @@ pub enum Absence {
     Down,
     NotInSlurm,
     NotListed,
+    /// A site's own machine in Slurm, which ParallelCluster does not update.
+    Unmanaged,
+    /// A login node whose pool is complete without it.
+    Replaced,
     Silent,
 }
 
@@ -69,6 +74,8 @@ pub struct Member {
     pub answer: Option<State>,
     /// It has had three minutes in which to speak.
     pub is_long_silent: bool,
+    /// Its report is younger than two heartbeats and five minutes, or is of an action that is still running.
+    pub is_fresh: bool,
     /// Slurm shows a later boot than the one that wrote its report.
     pub has_rebooted: bool,
     pub absence: Option<Absence>,
@@ -97,7 +104,12 @@ impl Member {
         };
         let (report, age) = match report {
             None => return without_report(State::Silent, "no report"),
-            Some((Err(cause), _)) => return without_report(State::Unreadable, cause),
+            Some((Err(cause), age)) => {
+                return Self {
+                    is_fresh: age <= lifetime(None),
+                    ..without_report(State::Unreadable, cause)
+                };
+            }
             Some((Ok(report), age)) => (report, age),
         };
         let is_current = publish.is_answered_by(report);
@@ -113,10 +125,16 @@ impl Member {
         let is_in_job = report.jobs_running
             && !is_current
             && !is_busy
-            && age.min(publish.age) < SAFETY_TICK_EVERY + SILENCE_GRACE;
+            && age.min(publish.age) < HEARTBEAT_EVERY + SILENCE_GRACE;
         let has_rebooted =
             uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime));
-        let silence = if has_rebooted {
+        let is_fresh = age <= lifetime(report.heartbeat_seconds) || is_busy;
+        let expired;
+        // A node without a heartbeat reports only changes.
+        let silence = if !is_fresh && report.heartbeat_seconds.is_some() {
+            expired = format!("no report for {}", roughly(age));
+            Some((expired.as_str(), true))
+        } else if has_rebooted {
             Some(("no report since its last boot", true))
         } else if is_in_job {
             None
@@ -145,6 +163,7 @@ impl Member {
             status,
             answer: is_current.then_some(report.state),
             is_long_silent: has_had_time && silence.is_some_and(|(_, is_long)| is_long),
+            is_fresh,
             has_rebooted,
             ..Self::default()
         }
@@ -167,6 +186,22 @@ impl Member {
 
     pub fn is_gone(&self) -> bool {
         self.status.state == State::Silent && self.is_long_silent
+    }
+}
+
+/// How long a report is believed.
+fn lifetime(heartbeat_seconds: Option<u32>) -> Duration {
+    let heartbeat = heartbeat_seconds.map_or(HEARTBEAT_EVERY, |seconds| {
+        Duration::from_secs(seconds.into())
+    });
+    heartbeat * 2 + Duration::from_mins(5)
+}
+
+/// Whole hours or days, so that nodes which fell silent together share a row.
+fn roughly(age: Duration) -> String {
+    match (age.as_secs() / 3600) as usize {
+        hours @ ..48 => counted(hours, "hour"),
+        hours => counted(hours / 24, "day"),
     }
 }
 
@@ -249,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_in_a_job_is_pending_until_its_safety_tick_is_overdue() {
+    fn a_node_in_a_job_is_pending_until_its_heartbeat_is_overdue() {
         let report = Status {
             jobs_running: true,
             ..report(State::UpToDate)

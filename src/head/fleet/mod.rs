@@ -29,6 +29,8 @@ pub struct Fleet {
     pub nodes: Vec<Member>,
     /// Slurm has said which nodes run, so that none at all is an answer too.
     pub is_from_slurm: bool,
+    /// Slurm should have said so, and could not be asked.
+    pub may_lack_nodes: bool,
 }
 
 /// Nodes that share a state and a fault.
@@ -47,9 +49,7 @@ impl Fleet {
     ) -> Self {
         nodes.sort_by(|a, b| a.status.node.cmp(&b.status.node));
         for node in &mut nodes {
-            // Slurm cannot say whether a login node still exists.
-            let may_be_left_out = ignore_silent || (is_from_slurm && node.status.is_login_node());
-            if may_be_left_out && node.absence.is_none() && node.is_gone() {
+            if ignore_silent && node.absence.is_none() && node.is_gone() {
                 node.absence = Some(Absence::Silent);
             }
         }
@@ -57,6 +57,7 @@ impl Fleet {
             publish,
             nodes,
             is_from_slurm,
+            may_lack_nodes: false,
         }
     }
 
@@ -78,13 +79,15 @@ impl Fleet {
     pub fn converged(&self) -> bool {
         let nothing_runs =
             self.is_from_slurm && self.listed().all(|node| node.status.is_login_node());
-        self.expected().all(Member::is_done) && (self.done() > 0 || nothing_runs)
+        !self.may_lack_nodes
+            && self.expected().all(Member::is_done)
+            && (self.done() > 0 || nothing_runs)
     }
 
     /// By state, and then by cause.
-    pub fn groups(&self) -> Vec<Group<'_>> {
+    pub fn groups(&self, is_shown: impl Fn(&Member) -> bool) -> Vec<Group<'_>> {
         let mut by_state: BTreeMap<State, Vec<_>> = BTreeMap::new();
-        for node in self.listed() {
+        for node in self.listed().filter(|node| is_shown(node)) {
             by_state
                 .entry(node.status.state)
                 .or_default()

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::gate::Gate;
 use crate::cluster::reports::{self, Reports};
-use crate::cluster::{dna, folder, slurm};
+use crate::cluster::status::Status;
+use crate::cluster::{cluster_config, dna, folder, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::identity;
@@ -18,6 +19,9 @@ use crate::sys::time::Timestamp;
 
 /// Each answer costs slurmctld a pass over all its nodes.
 const ASK_SLURM_EVERY: Duration = Duration::from_secs(3);
+
+/// The most by which this machine's clock is taken to be ahead of the file server's.
+const CLOCK_ERROR: Duration = Duration::from_mins(5);
 
 /// It remembers the reports, so that the next poll reads only those that have changed.
 pub struct Poller<'a> {
@@ -91,6 +95,16 @@ impl<'a> Poller<'a> {
                 (Some(now), *self.first_poll.insert((now, Instant::now())))
             }
         };
+        let has_login_nodes = || {
+            self.reports
+                .values()
+                .any(|stored| stored.content.as_ref().is_ok_and(Status::is_login_node))
+        };
+        let login_nodes = if self.slurm.is_some() && has_login_nodes() {
+            cluster_config::count_login_nodes(self.cx)
+        } else {
+            None
+        };
         let reports = self.reports.iter().map(|(name, stored)| {
             let (written_at, arrived_at) = match stored.stamp {
                 Some(stamp) => (stamp.modified_at.into(), stamp.changed_at()),
@@ -108,6 +122,7 @@ impl<'a> Poller<'a> {
         Ok(self.tracker.count(Sample {
             trigger,
             reports: reports.collect(),
+            login_nodes,
             slurm: self.slurm.as_ref().map(|(nodes, _)| nodes.as_slice()),
             server_clock,
             head_clock: sys::now(),
@@ -115,8 +130,7 @@ impl<'a> Poller<'a> {
         }))
     }
 
-    /// Where the server cannot be asked, its newest file is the only sign of its clock. That makes
-    /// everything look younger, and so leaves out no node too early.
+    /// Where the server cannot be asked, this is the later of its newest file's time and our own clock less `CLOCK_ERROR`.
     fn read_server_clock(&self, trigger: &Trigger) -> Timestamp {
         let files = self
             .reports
@@ -124,7 +138,7 @@ impl<'a> Poller<'a> {
             .filter_map(|report| Some(report.stamp?.changed_at()));
         let times = files
             .chain(trigger.changed_at.map(Into::into))
-            .chain(folder::server_time(self.cx));
+            .chain([folder::server_time(self.cx).unwrap_or_else(|| sys::now().minus(CLOCK_ERROR))]);
         times.max().unwrap_or_default()
     }
 

@@ -15,7 +15,7 @@ use crate::common::output;
 use crate::common::settings::DuringJobs;
 use crate::common::version::Version;
 use crate::head::fleet::fleet_flags::FleetView;
-use crate::head::fleet::member::Absence;
+use crate::head::fleet::member::{Absence, Member};
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::{Fleet, Group, screen};
 use crate::sys::text::{counted, escape};
@@ -44,11 +44,17 @@ struct Rollout<'a> {
 
 pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
     let cx = poller.cx;
-    let is_shown = |state: State| view.state.is_empty() || view.state.contains(&state);
+    let is_shown = |node: &Member| {
+        view.state.is_empty()
+            || view
+                .state
+                .iter()
+                .any(|&state| node.is(state) || (state == State::Failed && node.has_failed()))
+    };
     let nodes = fleet
         .listed()
-        .map(|node| &node.status)
-        .filter(|status| is_shown(status.state));
+        .filter(|node| is_shown(node))
+        .map(|node| &node.status);
     if view.hostlist && !view.json {
         return screen::print_host_list(nodes.map(|status| &status.node));
     }
@@ -79,8 +85,7 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
             rollout,
         });
     }
-    let mut groups = fleet.groups();
-    groups.retain(|group| is_shown(group.state));
+    let groups = fleet.groups(is_shown);
     let result = if fleet.converged() {
         "converged"
     } else {
@@ -100,7 +105,7 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
     );
     if !given_up.is_empty() {
         lines.push(format!(
-            "A prolog has given up {}, which Slurm then drains.",
+            "The prolog has refused a job on {}, because the update failed there. Slurm drains such nodes.",
             screen::hosts(&given_up)
         ));
     }
@@ -253,7 +258,7 @@ fn notes(
 
 /// `Version v2: 5 up-to-date, 1 failed (mount.nfs: access denied)`, with the commonest cause.
 pub fn summary(fleet: &Fleet) -> String {
-    let groups = fleet.groups();
+    let groups = fleet.groups(|_| true);
     let count = |same_state: &[Group]| {
         let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
         let largest = same_state

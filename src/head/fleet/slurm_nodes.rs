@@ -13,6 +13,8 @@ pub struct SlurmNode {
     pub absence: Option<Absence>,
     pub booted_at: Option<Timestamp>,
     pub host: Option<NodeName>,
+    /// Every node that ParallelCluster runs has this flag. A site's own machines do not.
+    pub is_cloud: bool,
     pub state: SlurmState,
 }
 
@@ -78,6 +80,7 @@ fn node(line: &str) -> Option<SlurmNode> {
             is_drained: has(&["DRAIN", "FAIL", "POWER_DOWN"]),
             fault_reason: fault_reason.map(|reason| shorten(reason, 200)),
         },
+        is_cloud: has(&["CLOUD"]),
         name: value("NodeName=")?.parse().ok()?,
         absence,
         booted_at: booted_at.map(|time| time.and_utc().into()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::status::Status;
+use crate::cluster::status::{State, Status};
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::head::fleet::member::{Absence, Aged, Member, Publish};
@@ -36,6 +36,8 @@ pub struct Sample<'a> {
     pub trigger: Trigger,
     pub reports: HashMap<&'a NodeName, ReportFile<'a>>,
     pub slurm: Option<&'a [SlurmNode]>,
+    /// How many login nodes the cluster's configuration asks for, if it can be read.
+    pub login_nodes: Option<usize>,
     /// The file server's clock. Only the first sample needs it: whatever a later one finds has only just arrived.
     pub server_clock: Option<Timestamp>,
     /// slurmctld runs on the head node, so its times are by this clock.
@@ -131,12 +133,17 @@ impl Tracker {
             node.absence = match self.expected {
                 Expected::Named(_) if self.admitted.contains(name) => Some(Absence::NotListed),
                 Expected::Named(_) => continue,
-                Expected::RunningInSlurm if !node.status.is_login_node() => {
+                Expected::RunningInSlurm
+                    if !node.status.is_login_node() && (!node.is_fresh || node.is_gone()) =>
+                {
                     Some(Absence::NotInSlurm)
                 }
                 _ => None,
             };
             nodes.push(node);
+        }
+        if sample.slurm.is_some() {
+            leave_out_replaced_login_nodes(&mut nodes, sample.login_nodes);
         }
         Fleet::new(publish, nodes, sample.slurm.is_some(), self.ignore_silent)
     }
@@ -185,17 +192,33 @@ impl Tracker {
             return names.iter().map(|name| judge(name, None)).collect();
         }
         let mut nodes = Vec::new();
-        for node in sample.slurm.unwrap_or_default() {
+        let in_slurm = sample.slurm.unwrap_or_default();
+        let has_cloud_nodes = in_slurm.iter().any(|node| node.is_cloud);
+        for node in in_slurm {
+            let is_unmanaged =
+                has_cloud_nodes && !node.is_cloud && !reports.contains_key(&node.name);
             let uptime = node.booted_at.map(|at| {
                 self.boots
                     .update(&node.name, at, sample.head_clock, sample.steady_clock)
             });
             nodes.push(Member {
-                absence: node.absence,
+                absence: node.absence.or(is_unmanaged.then_some(Absence::Unmanaged)),
                 in_slurm: node.state.clone(),
                 ..judge(&node.name, uptime)
             });
         }
         nodes
+    }
+}
+
+/// Slurm cannot say whether a login node still exists, and a replacement has a new name.
+fn leave_out_replaced_login_nodes(nodes: &mut [Member], wanted: Option<usize>) {
+    let login_nodes = nodes.iter_mut().filter(|node| node.status.is_login_node());
+    let (silent, live): (Vec<_>, Vec<_>) = login_nodes.partition(|node| node.is(State::Silent));
+    for node in silent {
+        node.absence = match wanted {
+            Some(wanted) => (live.len() >= wanted).then_some(Absence::Replaced),
+            None => (!node.is_fresh && node.is_gone()).then_some(Absence::Silent),
+        };
     }
 }

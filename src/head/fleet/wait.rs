@@ -2,68 +2,127 @@
 
 use std::time::{Duration, Instant};
 
-use crate::common::error::{Exit, Result};
-use crate::common::output;
+use crate::cluster::slurm;
+use crate::common::context::Context;
+use crate::common::error::{Error, Exit, Result};
 use crate::common::version::Version;
+use crate::common::{output, trigger};
 use crate::head::fleet::fleet_flags::{FleetView, WaitFlags};
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::progress::{Progress, pause_after};
-use crate::head::fleet::render;
+use crate::head::fleet::{Fleet, render};
 use crate::sys::time::format_duration;
 
 /// A poll that is under way at the timeout gets this much longer.
 const LAST_POLL: Duration = Duration::from_secs(1);
 
-/// It follows the trigger, unless it is told to wait for one `version`.
+/// Which version a wait is for.
+pub enum Awaited {
+    Version(Version),
+    /// The one that is published when the wait starts, or else the first to be.
+    Published,
+    Next,
+}
+
 pub fn run(
     mut poller: Poller,
     flags: &WaitFlags,
     view: &FleetView,
-    version: Option<&Version>,
+    awaited: Awaited,
 ) -> Result<Exit> {
-    if !poller.cx.settings.cluster_readiness_check_enabled {
+    let cx = poller.cx;
+    if !cx.settings.cluster_readiness_check_enabled {
         return skip(view.json);
     }
     let deadline = Instant::now() + flags.timeout.0;
     let timed_out = format!("Timed out after {}", format_duration(flags.timeout.0));
-    poller.cx.set_deadline(deadline + LAST_POLL);
+    cx.set_deadline(deadline + LAST_POLL);
+    let mut version = match awaited {
+        Awaited::Version(version) => Some(version),
+        Awaited::Published => trigger::read(cx)?.version,
+        Awaited::Next => match await_next_version(cx, deadline)? {
+            None => {
+                return conclude(
+                    &poller,
+                    None,
+                    view,
+                    Some(format!("{timed_out}, with no new version")),
+                );
+            }
+            version => version,
+        },
+    };
     let mut progress = Progress::new(view.json || view.hostlist);
-    let mut last = None;
+    let (mut last, mut is_slurm_away) = (None, false);
     let stopped_because = loop {
         let started = Instant::now();
-        let fleet = match poller.poll() {
-            Err(error) if Instant::now() >= deadline + LAST_POLL => {
+        match poller.poll() {
+            // ParallelCluster restarts slurmctld in the middle of an update.
+            Err(error @ Error::Slurm(_)) if started < deadline && slurm::has(cx, "scontrol") => {
+                if !std::mem::replace(&mut is_slurm_away, true) {
+                    output::note(format_args!("Waiting, because it {error}."));
+                }
+            }
+            Err(error) if Instant::now() >= deadline + LAST_POLL && !is_slurm_away => {
                 break Some(format!("{timed_out}, in the middle of a poll: {error}"));
             }
-            polled => last.insert(polled?),
-        };
-        let published = fleet.publish.trigger.version.as_ref();
-        let failed = fleet.expected().filter(|node| node.has_failed()).count();
-        if let Some(version) = version.filter(|version| Some(*version) != published) {
-            break Some(format!(
-                "{version} was replaced by {} before the fleet had it",
-                published.map_or("nothing", Version::as_str)
-            ));
-        } else if fleet.converged() {
-            break None;
-        } else if flags.max_failed.is_some_and(|most| failed > most) {
-            break Some(format!(
-                "Stopped, because more nodes have failed ({failed}) than --max-failed allows"
-            ));
-        } else if Instant::now() >= deadline {
-            break Some(timed_out);
+            polled => {
+                is_slurm_away = false;
+                let fleet = last.insert(polled?);
+                let published = &fleet.publish.trigger.version;
+                version = version.or(published.clone());
+                let failed = fleet.expected().filter(|node| node.has_failed()).count();
+                // The head node rewrites the trigger in place, so an empty one replaces nothing.
+                if let (Some(version), Some(other)) = (&version, published)
+                    && version != other
+                {
+                    break Some(format!(
+                        "{version} was replaced by {other} before the fleet had it"
+                    ));
+                } else if fleet.converged() && *published == version {
+                    break None;
+                } else if flags.max_failed.is_some_and(|most| failed > most) {
+                    break Some(format!(
+                        "Stopped, because more nodes have failed ({failed}) than --max-failed allows"
+                    ));
+                } else if Instant::now() >= deadline {
+                    break Some(timed_out);
+                }
+                progress.show(fleet)?;
+            }
         }
-        progress.show(fleet)?;
         std::thread::sleep(
             pause_after(started).min(deadline.saturating_duration_since(Instant::now())),
         );
     };
     drop(progress);
+    conclude(&poller, last, view, stopped_because)
+}
+
+/// `None` if none has come by the deadline.
+fn await_next_version(cx: &Context, deadline: Instant) -> Result<Option<Version>> {
+    let before = trigger::read(cx)?;
+    output::note("Waiting for the next version. Now run `pcluster update-cluster`.");
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        std::thread::sleep(pause_after(Instant::now()).min(left));
+        if let Some(version) = trigger::read(cx)?.version_replacing(&before) {
+            return Ok(Some(version.clone()));
+        }
+    }
+    Ok(None)
+}
+
+fn conclude(
+    poller: &Poller,
+    last: Option<Fleet>,
+    view: &FleetView,
+    stopped_because: Option<String>,
+) -> Result<Exit> {
     if let Some(why) = &stopped_because {
         output::note(format_args!("{why}."));
     }
     match last {
-        Some(fleet) => render::print(&poller, &fleet, view)?,
+        Some(fleet) => render::print(poller, &fleet, view)?,
         None if view.json => render::print_empty_json(false)?,
         None => {}
     }

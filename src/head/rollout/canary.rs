@@ -138,7 +138,7 @@ impl CanaryState {
         Ok(())
     }
 
-    /// A static node with no job is best: Slurm does not take it away, and no job suffers from a bad version.
+    /// A static compute node with no job is best: Slurm does not take it away, and no job suffers from a bad version.
     fn choose<'a>(&self, nodes: &[Staged<'a>]) -> Result<Option<&'a NodeName>, String> {
         let is_fit = |node: &Member| {
             node.absence.is_none() && !node.in_slurm.is_drained && !self.is_spent(node)
@@ -151,6 +151,7 @@ impl CanaryState {
         };
         let rank = |node: &&Member| {
             (
+                node.status.is_login_node(),
                 node.in_slurm.has_job || node.status.jobs_running,
                 !node.status.node.as_str().contains("-st-"),
             )

@@ -60,7 +60,7 @@ pub struct StartFlags {
     /// Go on although some nodes would ignore the gate
     #[arg(long)]
     pub allow_ungated: bool,
-    /// Publish even on a ParallelCluster head node
+    /// Publish even on a ParallelCluster head node. With --next, replace a halted rollout, whose version stays held
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
@@ -72,7 +72,7 @@ pub struct DriveFlags {
     /// These nodes go first, together [default: one node]
     #[arg(long, value_name = "HOSTLIST")]
     pub canary: Option<String>,
-    /// After the canary, at most this many nodes are at work at once [default: 25%]
+    /// After the canary, at most this many nodes are at work at once [default: 50%]
     #[arg(long, value_name = "N|N%")]
     pub batch: Option<Batch>,
     /// Halt when more than N nodes have failed [default: 0]
@@ -145,7 +145,10 @@ fn start(poller: &mut Poller, flags: &StartFlags) -> Result<(Gate, String)> {
     if flags.next && shared_dna::has_update_failed(poller.cx)? {
         return under_way("update_failed_marker exists");
     }
-    if flags.next && is_under_way(&fleet) {
+    let is_halted = gate_file::read_usable(poller.cx)?
+        .governing()
+        .is_some_and(|gate| gate.halted.is_some());
+    if flags.next && !is_halted && is_under_way(&fleet) {
         return under_way(&render::summary(&fleet));
     }
     if !flags.allow_ungated {
@@ -159,7 +162,9 @@ fn start(poller: &mut Poller, flags: &StartFlags) -> Result<(Gate, String)> {
         limits: limits(&flags.drive, &Limits::default()),
         ..Gate::default()
     };
-    let gate = gatekeeper::shut(poller.cx, gate, || remember_nodes(poller))?;
+    let gate = gatekeeper::shut(poller.cx, gate, flags.next && flags.force, || {
+        remember_nodes(poller)
+    })?;
     let user = identity::user();
     let message = match &flags.version {
         Some(version) => format!("Shut the gate and published {version}, by {user}"),
@@ -176,7 +181,7 @@ fn resume(poller: &mut Poller, flags: &DriveFlags) -> Result<(Gate, String)> {
         output::warn(damage);
     }
     if let Ok(Some(stored)) = stored {
-        if matches!(poller.tracker.expected, Expected::Reporting) {
+        if !flags.expected.names_nodes() {
             poller.tracker.expected = stored.expected;
         }
         poller.tracker.ignore_silent |= stored.ignore_silent;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGINT;
 
-use crate::cluster::gate::Gate;
+use crate::cluster::gate::{AuditEntry, Gate};
 use crate::cluster::gate_file;
 use crate::common::error::{Exit, Result};
 use crate::common::output;
@@ -85,7 +85,10 @@ impl<'a> Driver<'a> {
             (change, end) =
                 self.driving
                     .pass(read, fleet.as_ref(), self.began.elapsed(), |reason| {
-                        audit_entry(Some(reason))
+                        AuditEntry {
+                            by: "the driver".to_owned(),
+                            ..audit_entry(Some(reason))
+                        }
                     });
             change
         });

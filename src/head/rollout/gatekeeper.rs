@@ -19,7 +19,12 @@ pub fn audit_entry(reason: Option<String>) -> AuditEntry {
 }
 
 /// Shuts `gate`, and only then publishes its version. `prepare` runs once it is clear that this may be done.
-pub fn shut(cx: &Context, mut gate: Gate, prepare: impl FnOnce() -> Result<()>) -> Result<Gate> {
+pub fn shut(
+    cx: &Context,
+    mut gate: Gate,
+    may_replace_halted: bool,
+    prepare: impl FnOnce() -> Result<()>,
+) -> Result<Gate> {
     let _held = lock(cx)?;
     let (read, before) = (gate_file::read_usable(cx)?, trigger::read(cx)?);
     let is_published = gate.version.is_some() && gate.version == before.version;
@@ -28,11 +33,17 @@ pub fn shut(cx: &Context, mut gate: Gate, prepare: impl FnOnce() -> Result<()>) 
         Some(gate) if gate.version.is_some() && before.version.is_none() => Some(gate),
         _ => read.governing(),
     };
-    if let Some(open) = open
+    if may_replace_halted
+        && let Some(halted) = read.governing()
+        && halted.halted.is_some()
+        && halted.version.is_some()
+    {
+        gate.take_over(halted);
+    } else if let Some(open) = open
         && (gate.version.is_none() || is_published || before.version.is_none())
     {
         return Err(Error::Usage(format!(
-            "{open}; use `rollout resume` or `rollout release`"
+            "{open}; use `rollout resume`, `rollout release`, or after a halt `rollout start --next --force`"
         )));
     }
     if let Some(version) = &gate.version

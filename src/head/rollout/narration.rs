@@ -29,7 +29,7 @@ pub fn steps(before: &Gate, after: &Gate) -> Vec<String> {
         };
         if !new.is_empty() {
             steps.push(format!(
-                "Released {}{role}: {}",
+                "Admitted {}{role}: {}",
                 counted(new.len(), "node"),
                 screen::hosts(&new)
             ));
@@ -52,9 +52,7 @@ pub fn end(end: &End, version: Option<&Version>) -> String {
         End::Superseded(by) => format!(
             "The gate is removed, because {version} was replaced by {by}, which is not gated. Next: `fleet wait`, and `fleet history` for the cause"
         ),
-        End::Expired => {
-            "The gate is removed, because the next version has not come in time".to_owned()
-        }
+        End::Expired => "The next version has not come in time, so its gate is removed".to_owned(),
     }
 }
 

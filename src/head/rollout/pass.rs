@@ -71,6 +71,12 @@ impl Driving {
                 (read.file.is_ok() && has_trigger).then_some(End::LiftedByHand),
             );
         };
+        if stored.version.is_none()
+            && let Some(back) = &stored.rollback_version
+            && read.published() == Some(back)
+        {
+            return (Change::Remove, Some(End::Superseded(back.clone())));
+        }
         let mut gate = bound(read, stored);
         self.version.clone_from(&gate.version);
         let fleet = fleet.filter(|fleet| {
@@ -80,7 +86,7 @@ impl Driving {
         let end = match (&gate.halted, &self.version, fleet) {
             (Some(halted), ..) => Some(End::Halted(halted.reason.clone())),
             (None, None, _) if now >= self.expires_at && read.ahead().is_some() => {
-                return (Change::Remove, Some(End::Expired));
+                return (give_up_waiting(stored), Some(End::Expired));
             }
 
             (None, Some(_), Some(fleet)) => match step(&gate, fleet, &mut self.driver_state, now) {
@@ -106,11 +112,22 @@ impl Driving {
 pub fn leave(read: &GateRead, gives_up_waiting: bool) -> Change {
     match read.gate() {
         Some(gate) if gate.version.is_none() && gives_up_waiting && read.ahead().is_some() => {
+            give_up_waiting(gate)
+        }
+        Some(gate)
+            if gate.version.is_none()
+                && read.published().is_some()
+                && read.published() == gate.rollback_version.as_ref() =>
+        {
             Change::Remove
         }
         Some(gate) => change(gate, bound(read, gate)),
         None => Change::Keep,
     }
+}
+
+fn give_up_waiting(gate: &Gate) -> Change {
+    gate.replaced.clone().map_or(Change::Remove, Change::Write)
 }
 
 /// Once its version has come, a gate holds that one alone, and for as long as it takes.
@@ -123,6 +140,7 @@ fn bound(read: &GateRead, gate: &Gate) -> Gate {
             version: Some(new.clone()),
             holds_before: false,
             lasts: None,
+            replaced: None,
             ..gate.clone()
         },
         _ => gate.clone(),

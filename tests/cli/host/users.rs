@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::harness::*;
 
-fn as_nobody(node: &Node, arguments: &[&str]) -> Ran {
+pub fn as_nobody(node: &Node, arguments: &[&str]) -> Ran {
     assert!(nix::unistd::geteuid().is_root(), "this test needs root");
     // The build directory may be closed to other users.
     run(Command::new("install")

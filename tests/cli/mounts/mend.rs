@@ -222,7 +222,7 @@ fn the_settings_switch_the_mend_the_comparison_or_one_directory_off() {
     );
     node.run(&["fleet", "mounts"])
         .exits(1)
-        .prints("No word of the mounts from n1");
+        .prints("unknown on n1");
 
     let node = owing();
     node.set_job(false);

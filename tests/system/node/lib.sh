@@ -39,6 +39,19 @@ eventually() {
 
 quietly() { "$@" >/tmp/output 2>&1 || { cat /tmp/output; return 1; }; }
 
+# usage: exits CODE COMMAND...; what it prints is then in /tmp/output.
+exits() {
+    local code=0
+    "${@:2}" >/tmp/output 2>&1 || code=$?
+    ((code == $1)) || { cat /tmp/output; false; }
+}
+
+# usage: make_heartbeat_due [ROOT]; the node then takes its next tick for the half hour's first.
+make_heartbeat_due() {
+    rm -f "${1:-}/run/$name.heartbeat.json"
+    sed -i 's/"half_hour":[0-9]*/"half_hour":0/' "${1:-}/var/lib/$name/last-report.json"
+}
+
 install_package() {
     case $format in
     deb) quietly "${package_wrapper[@]}" dpkg -i /project/target/dist/*_amd64.deb ;;
@@ -74,7 +87,7 @@ set_node_type() { echo "{\"cluster\": {\"node_type\": \"$1\"}}" >/etc/chef/dna.j
 # usage: shorten_timer INTERVAL
 shorten_timer() {
     mkdir -p /etc/systemd/system/{"$timer","$service"}.d
-    printf '[Timer]\nOnActiveSec=%s\nOnUnitActiveSec=%s\nAccuracySec=10ms\n' "$1" "$1" >"/etc/systemd/system/$timer.d/00-test.conf"
+    printf '[Timer]\nOnActiveSec=\nOnActiveSec=%s\nOnUnitActiveSec=%s\nAccuracySec=10ms\n' "$1" "$1" >"/etc/systemd/system/$timer.d/test.conf"
     printf '[Unit]\nStartLimitIntervalSec=0\n' >"/etc/systemd/system/$service.d/test.conf"
     systemctl daemon-reload
 }

@@ -32,11 +32,19 @@ passed "a lost volume is drift, which fleet mounts shows and mounts mend mends"
 
 nft 'add table inet test; add chain inet test input { type filter hook input priority 0; }'
 nft add rule inet test input ip daddr 127.0.0.2 drop
-mount_is hung
+is_reported() { grep -q "\"directory\":\"/data\",\"filesystem\":\"fs-z\",\"status\":\"$1\"" /export/update_status/*.json; }
+make_heartbeat_due
+quietly timeout 20 "$name" check --read-timeout 3s
+is_reported hung
 quietly timeout 10 "$name" check
+is_reported hung
+mount_is hung
 nft delete table inet test
-eventually mount_is ok
-passed "a hung volume is named, and holds up no tick"
+eventually timeout 5 stat --file-system /data >/dev/null
+make_heartbeat_due
+quietly "$name" check
+is_reported ok
+passed "the heartbeat finds a hung volume and its return, and no other tick waits for it"
 
 exec 8</data/id
 update m2 vol2 managed

@@ -29,6 +29,22 @@ apply v1
 quietly "$name" fleet wait --timeout 2m
 passed "a version is applied and reported over NFS"
 
+systemctl stop "$timer"
+eventually not is "$service" ActiveState activating
+rm /export/update_status/*.json
+make_heartbeat_due
+quietly "$name" check
+touch --date '-66 min' /export/update_status/*.json
+exits 1 "$name" fleet
+grep -q 'no report for 1 hour' /tmp/output
+# This user cannot ask the server's clock, and so allows five minutes more.
+touch --date '-72 min' /export/update_status/*.json
+exits 1 setpriv --reuid 65534 --regid 65534 --clear-groups "$name" fleet
+make_heartbeat_due
+quietly "$name" check
+exits 0 "$name" fleet
+passed "the heartbeat brings back a report that was deleted, and one that has expired"
+
 # The server writes both files, so nothing but the program can refresh this client's view of them.
 systemctl stop "$timer"
 eventually not is "$service" ActiveState activating

@@ -50,7 +50,7 @@ eventually state_is up-to-date v3
 quietly "$name" fleet wait --timeout 2m
 passed "a rollback that itself fails is retried"
 
-rm "/etc/systemd/system/$timer.d/00-test.conf"
+rm "/etc/systemd/system/$timer.d/test.conf"
 cp "/usr/share/$name/aligned-timer.conf" "/etc/systemd/system/$timer.d/"
 for unit in "the stock timer" ours; do
     [[ $unit != ours ]] || rm "/etc/systemd/system/$timer"

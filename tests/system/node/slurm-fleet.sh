@@ -7,11 +7,6 @@ source /project/tests/system/node/slurm-lib.sh
 tick() { "$name" --root "/nodes/$1" --trigger-file "$shared/update_trigger" --node-name "$1" --action "$action" --quiet "${@:2}"; }
 view() { "$name" fleet --slurm --json | jq -c "$1" || true; }
 shows() { [[ $(view '[.nodes[] | .node + "=" + .state] | join(" ")') == "\"$1\"" ]]; }
-exits() {
-    local code=0
-    "${@:2}" >/tmp/output 2>&1 || code=$?
-    ((code == $1)) || { cat /tmp/output; false; }
-}
 
 set_up_node HeadNode
 install_package
@@ -69,7 +64,7 @@ exits 0 "$name" fleet --slurm
 passed "a replaced instance does not inherit the report of its name"
 
 pkill -KILL slurmctld
-exits 3 "$name" fleet wait --slurm
+exits 3 "$name" fleet wait --slurm --timeout 1 --read-timeout 3
 grep -q 'cannot ask Slurm' /tmp/output
 passed "without slurmctld there is no verdict"
 stop_slurm

@@ -1,0 +1,79 @@
+//! `doctor`'s checks of how the node and the fleet are doing.
+
+use crate::cluster::status::State;
+use crate::common::context::Context;
+use crate::common::error::Error;
+use crate::doctor::{Finding, Findings, failed, ok, warning};
+use crate::head::fleet::fleet_flags::ExpectedNodes;
+use crate::head::fleet::member::Member;
+use crate::head::fleet::{command, screen};
+use crate::node::admission;
+use crate::node::snapshot::Snapshot;
+use crate::update::decision::Goal;
+
+const PILE_OF_REPORTS: usize = 100;
+
+pub fn node(cx: &Context) -> Finding {
+    let read = || {
+        let node = Snapshot::read_without_lock(cx)?;
+        let decision = admission::foresee(cx, &node, &Goal::Due, None)?;
+        Ok::<_, Error>(node.with_stored_fault(cx, node.status(cx, &decision)))
+    };
+    match read() {
+        Err(error) => failed(error, "correct that first"),
+        Ok(status) if status.state == State::Failed || status.failure_kind.is_some() => failed(
+            format_args!(
+                "this node has failed: {}",
+                status.reason.unwrap_or_default()
+            ),
+            "`status` shows more; the node retries by itself",
+        ),
+        Ok(status) => ok(format_args!("this node is {}", status.state)),
+    }
+}
+
+pub fn fleet(cx: &Context) -> Findings {
+    let fleet =
+        match command::poller(cx, &ExpectedNodes::default()).and_then(|mut poller| poller.poll()) {
+            Ok(fleet) => fleet,
+            Err(error) => {
+                return vec![(
+                    "fleet",
+                    warning(error, "run `doctor` again when that works"),
+                )];
+            }
+        };
+    let is_obstacle =
+        |node: &&Member| node.has_failed() || node.is(State::Paused) || node.is(State::Silent);
+    let obstacles = screen::hosts(
+        fleet
+            .expected()
+            .filter(is_obstacle)
+            .map(|node| &node.status.node),
+    );
+    let finding = if obstacles.is_empty() {
+        ok("no expected node is paused, failed or silent")
+    } else {
+        warning(
+            format_args!(
+                "these nodes are paused, failed or silent, and would fail the next update: {obstacles}"
+            ),
+            "`fleet` shows why",
+        )
+    };
+    let mut findings = vec![("fleet", finding)];
+    // Cloud nodes vanish without notice, and each report that they leave slows `fleet` down.
+    let gone = fleet
+        .nodes
+        .iter()
+        .filter(|node| node.is_gone() && node.status.updated_at.is_some())
+        .count();
+    if gone >= PILE_OF_REPORTS {
+        let detail = format!("{gone} reports are of nodes that are silent");
+        findings.push((
+            "old-reports",
+            warning(detail, "pcluster-check-update fleet prune --older-than 1d"),
+        ));
+    }
+    findings
+}

@@ -1,0 +1,126 @@
+#!/bin/bash
+# The runbook's jobs with no flag, on a cluster of cloud nodes, a login node and a site's own machine.
+# shellcheck source=tests/system/node/slurm-lib.sh
+source /project/tests/system/node/slurm-lib.sh
+
+slurm_state=CLOUD
+slurm_more='NodeName=lab NodeHostname=localhost Port=17009 CPUs=8'
+
+view() { "$name" "${@:2}" --json 2>/dev/null | jq -c "$1" || true; }
+shows() { [[ $(view '[.nodes[] | .node + "=" + .state] | join(" ")' fleet) == "\"$1\"" ]]; }
+stop_ticks() { systemctl stop "$1.timer" && eventually not is "$1.service" ActiveState activating; }
+
+# usage: boot NODE NODE_TYPE; its action mounts one filesystem, in a mount table of its own.
+boot() {
+    local root=/nodes/$1
+    make_node "$1" '"action_runs_chef": true'
+    sed -i "s|\"$action\"|[\"/update\", \"$root\", \"$2\"]|" "$root$config"
+    mkdir -p "$root"/{etc/chef,proc/self,var/log,opt/parallelcluster}
+    ln -s "$shared" "$root$shared"
+    echo '1 0 259:1 / / rw - xfs /dev/root rw' >"$root/proc/self/mountinfo"
+    printf 'ebs:\nraid:\nefs:\nfsx:\n' >"$root/etc/parallelcluster/shared_storages_data.yaml"
+    echo "{\"cluster\": {\"node_type\": \"$2\"}}" >"$root/etc/chef/dna.json"
+    touch "$root/etc/fstab"
+    start_ticks "$1"
+}
+start_ticks() {
+    systemd-run --quiet --collect --unit "$1" --on-active 500ms --on-unit-active 500ms --timer-property AccuracySec=10ms \
+        --property StartLimitIntervalSec=0 "$name" --root "/nodes/$1" --quiet
+}
+install /dev/stdin /update <<'UPDATE'
+#!/bin/bash
+version=$PCLUSTER_UPDATE_VERSION
+echo "{\"cluster\": {\"node_type\": \"$2\", \"cluster_config_version\": \"$version\",
+    \"efs_fs_ids\": \"fs-$version\", \"efs_shared_dirs\": \"/data\"}}" >"$1/etc/chef/dna.json"
+echo "$version" >>/runs
+ROOT=$1 /project/tests/fixtures/chef/cinc-client
+UPDATE
+update_cluster() { echo "$1" >"$shared/cluster-config-version" && publish "$1"; }
+
+set_up_node HeadNode
+install_package
+echo existing >"$shared/change-set.json"
+printf 'LoginNodes:\n  Pools:\n  - Count: 1\n' >"$shared/cluster-config.yaml"
+start_slurm ''
+start_node lab
+scontrol update 'nodename=n[1-3]' state=power_up
+is_booting() { [[ $(node_state "$1") == *POWERING_UP* ]]; }
+for node in n{1..3}; do
+    eventually is_booting "$node"
+    slurmd -b -N "$node"
+    eventually node_is "$node" IDLE+CLOUD
+done
+# A report counts only if it is later than the boot that Slurm shows, which is in whole seconds.
+booted=$SECONDS
+has_been_up() { ((SECONDS > booted + 2)); }
+eventually has_been_up
+
+update_cluster v1
+for node in n1 n2; do boot "$node" ComputeFleet; done
+boot login LoginNode
+eventually shows 'login=up-to-date n1=up-to-date n2=up-to-date n3=silent'
+exits 1 "$name" fleet
+[[ $(view .left_out.unmanaged fleet) == '["lab"]' ]]
+"$name" doctor | grep -c 'would fail the next update: n3' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]
+boot n3 ComputeFleet
+exits 0 "$name" fleet wait --timeout 2m
+exits 0 "$name" fleet mounts
+passed "an installation is not confirmed while a running node has never reported"
+
+stop_ticks login
+"$name" fleet wait --next --timeout 3m >/tmp/waited 2>&1 &
+waiting=$!
+eventually grep -q 'next version' /tmp/waited
+stop_ticks n3
+update_cluster v2
+pkill -TERM -x slurmctld
+eventually grep -q 'cannot ask Slurm' /tmp/waited
+start_controller
+scontrol update nodename=n3 state=power_down
+eventually shows 'login=silent n1=up-to-date n2=up-to-date'
+exits 1 "$name" fleet mounts
+[[ $(view .unknown fleet mounts) == '["login"]' ]]
+kill -0 "$waiting"
+start_ticks login
+wait "$waiting"
+exits 0 "$name" fleet mounts
+grep -q 'right on 3 of 3' /tmp/output
+passed "a wait outlasts a restart of slurmctld and a scale-down, and waits for a login node"
+
+stop_ticks n2
+touch --date '-3 days' "$shared/update_status/n2.json"
+exits 1 "$name" fleet
+grep -q 'n2  no report for 3 days' /tmp/output
+exits 1 "$name" fleet mounts
+make_heartbeat_due /nodes/n2
+start_ticks n2
+exits 0 "$name" fleet wait --timeout 2m
+passed "a node whose timer has stopped is not vouched for, until its next heartbeat"
+
+# usage: roll_out VERSION EXIT_CODE [FLAG...]
+roll_out() {
+    : >/tmp/driven
+    "$name" rollout start --next "${@:3}" >/tmp/driven 2>&1 &
+    local driver=$! code=0
+    eventually grep -q 'Shut the gate' /tmp/driven
+    update_cluster "$1"
+    restart_controller
+    wait "$driver" || code=$?
+    ((code == $2)) || { cat /tmp/driven; false; }
+}
+echo 'mount[/data] fail' >/nodes/n1/fault
+roll_out v3 1
+grep -q 'the canary n1 failed' /tmp/driven
+not grep -q 'running /update' <(sed -n '/Trigger holds v3/,$p' /nodes/{n2,login}"$log" --separate)
+stop_ticks n1
+rm /nodes/n1/fault
+: >/tmp/driven
+{ eventually grep -qx v4 "$shared/update_trigger" && start_ticks n1; } &
+roll_out v4 0 --force
+exits 0 "$name" fleet wait --timeout 2m
+exits 0 "$name" fleet history
+grep -q 'Version v3 failed on 1 node' /tmp/output
+grep -q 'mount\[/data\]: access denied' /tmp/output
+passed "a bad update stops at a compute node, its fix is gated too, and the history has the cause"
+stop_slurm
+finished
