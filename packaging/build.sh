@@ -63,6 +63,7 @@ stage_files() {
     gzip -9n "$root"/usr/share/man/man?/*
     install -D -m 644 -t "$root/usr/lib/systemd/system" "units/$name".{service,timer}
     install -D -m 644 -t "$root/usr/lib/systemd/system/$name.service.d" "units/$name.service.d"/*
+    install -D -m 644 -t "$root/usr/lib/systemd/system/$name.timer.d" units/aligned-timer.conf
     install -D -m 644 -t "$root/usr/share/$name" units/aligned-timer.conf packaging/alerts.yml "packaging/$name.example.json"
     install -D -m 755 -t "$root/usr/libexec/$name" packaging/slurm/*
     install -D -m 644 -t "$root/usr/share/doc/$name" README.md CHANGELOG.md

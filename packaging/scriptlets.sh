@@ -1,23 +1,20 @@
 #!/bin/sh
 # What both packages do around their files. build.sh puts these functions ahead of each scriptlet.
-# None of them starts the timer, which would race the node's bootstrap, or stops the service.
+# None of them starts a stopped timer, which would race the node's bootstrap, or stops the service.
 
 name=pcluster-check-update
 held=/run/systemd/system/$name.service
 idle="flock -n /run/$name.lock true && ! systemctl show -p ActiveState $name.service | grep -q activating"
-let_go="rm -f $held $held.d/50-take-over.conf; systemctl daemon-reload"
+let_go="rm -f $held $held.d/50-take-over.conf; systemctl daemon-reload; systemctl try-restart $name.timer"
 
 systemd_is_running() {
     [ -d /run/systemd/system ]
 }
 
 after_install() {
-    if ! systemd_is_running; then
-        return
-    # Release 0.2 slowed the timer down with this file while jobs ran.
-    elif rm "/run/systemd/system/$name.timer.d/zz-during-jobs.conf" 2>/dev/null; then
-        sh -c "$let_go; systemctl try-restart $name.timer" || true
-    else
+    if systemd_is_running; then
+        # The first file is an earlier release's slower schedule. Without the second, the next tick is a heartbeat.
+        rm -f "/run/systemd/system/$name.timer.d/zz-during-jobs.conf" "/run/$name.heartbeat.json"
         sh -c "$let_go" || true
     fi
 }

@@ -1,11 +1,13 @@
 //! Whether an attempt succeeded, and if not, why.
 
+use crate::sys::sensitive::Sensitive;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use crate::chef::log_reader::{ChefResult, ChefRun, LogReader};
 use crate::cluster::dna::REMEDY;
+use crate::common::failure;
 use crate::common::failure::{Failure, FailureKind, MAX_REASON_BYTES};
 use crate::common::version::Version;
 use crate::sys::text::shorten;
@@ -111,18 +113,17 @@ impl Evidence {
             return None;
         }
         let (blamed, cause) = self.blame();
-        let mut reason = self.ending.of_action();
-        if self.ending == Ending::Exited(0) {
-            reason += if blamed == FailureKind::Mounts {
-                ", but the mounts are wrong"
-            } else {
-                ", but Chef failed"
-            };
-        }
-        let cause =
-            cause.map(|cause| shorten(&cause, MAX_REASON_BYTES.saturating_sub(reason.len() + 2)));
+        let own_words = match (&self.ending, &blamed) {
+            (Ending::Exited(0), FailureKind::Mounts) => {
+                "the mounts are wrong after the action".to_owned()
+            }
+            (Ending::Exited(0), _) => "Chef failed".to_owned(),
+            (ending, _) => ending.of_action(),
+        };
+        let cause = cause
+            .map(|cause| shorten(&cause, MAX_REASON_BYTES.saturating_sub(own_words.len() + 2)));
         let reason = shorten(
-            &followed_by(reason, ": ", cause.as_deref()),
+            &followed_by(own_words.clone(), ": ", cause.as_deref()),
             MAX_REASON_BYTES,
         );
         let kind = match self.ending {
@@ -135,12 +136,20 @@ impl Evidence {
             (Ending::Exited(_) | Ending::StepFailed { .. }, Some(cause)) => cause,
             _ => reason.clone(),
         };
+        let mut own_words = shorten(&own_words, MAX_REASON_BYTES / 2);
+        if kind == FailureKind::Chef && self.ending != Ending::Exited(0) {
+            own_words = format!("Chef failed, and the {own_words}");
+        }
         Some(Failure {
             at,
             kind: Some(kind),
-            reason,
-            cause: Some(cause),
-            last_output: self.last_output.clone(),
+            reason: Sensitive::new(&own_words, reason),
+            cause: Some(Sensitive::new(&own_words, cause)),
+            last_output: self
+                .last_output
+                .iter()
+                .map(|line| Sensitive::new(failure::OUTPUT, line))
+                .collect(),
         })
     }
 

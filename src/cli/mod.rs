@@ -44,7 +44,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run one tick: apply the published version if this node lacks it
+    /// Apply the published version if this node lacks it; the timer runs this each minute
     Check(CheckFlags),
     /// Show this node's state; changes nothing and needs no root
     Status {
@@ -54,7 +54,7 @@ pub enum Command {
     },
     /// Show whether each shared filesystem is mounted and answers
     Mounts(MountsFlags),
-    /// Hold updates on this node
+    /// Keep this node from starting updates
     Pause {
         /// Why, for `status` and `fleet` to show
         #[arg(long, value_name = "TEXT", value_parser = flags::reason)]
@@ -71,20 +71,20 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Replace the trigger, on the head node of a fleet with a custom action
+    /// Publish a version by hand, on the head node of a fleet with a custom action
     Publish(PublishFlags),
     /// Show which nodes have the published version, and why the others do not
     Fleet(FleetFlags),
-    /// Apply a version to a canary and then in batches, and halt if it fails
+    /// Apply a version to one node first and then in batches, and halt if it fails
     #[command(subcommand)]
     Rollout(RolloutCommand),
-    /// Mend the dna files that nodes need for an update
+    /// Rewrite the dna files, from which Chef learns the cluster's settings
     #[command(subcommand)]
     Dna(DnaCommand),
     /// Keep jobs and updates apart; for Slurm's prolog and epilog
     #[command(subcommand)]
     Slurm(SlurmCommand),
-    /// Leave the node fit for the stock script. The packages run this on removal.
+    /// Prepare the node for ParallelCluster's own script. The packages run this on removal.
     #[command(hide = true)]
     HandBack,
 }

@@ -1,5 +1,8 @@
 //! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
 
+use crate::common::root_copy;
+use crate::common::root_copy::RootCopy;
+use crate::sys::atomic;
 use std::collections::HashMap;
 use std::fs::{self, FileType, Metadata};
 use std::io::{self, ErrorKind};
@@ -14,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::common::context::Context;
+use crate::common::error::Error;
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::json::parse_object;
 use crate::common::node_name::NodeName;
@@ -46,9 +50,79 @@ pub fn write_in_worker(
     writer: Writer,
 ) -> io::Result<()> {
     create_in_worker(directory)?;
-    let mut text = serde_json::to_vec(content)?;
-    text.push(b'\n');
-    writer.replace(&path(directory, node), &text)
+    let path = path(directory, node);
+    writer.replace(&path, root_copy::write(writer, &path, content)?.as_bytes())
+}
+
+/// Rewrites a file in which an earlier release has left private text open. It keeps its time, which
+/// says when the node was last heard of.
+pub fn close_in_worker<T: NodeFile>(directory: &Path, node: &NodeName) -> io::Result<()> {
+    let path = path(directory, node);
+    let Some(content) = file::read_unless_link(&path, T::MAX_BYTES)? else {
+        return Ok(());
+    };
+    let Ok(mut value) = parse_whole::<T>(&path, node, &content) else {
+        return Ok(());
+    };
+    if !value.redact() {
+        return Ok(());
+    }
+    // The owner stays, so that a forged file does not become root's.
+    let writer = atomic::CONTENDED
+        .like(&path)
+        .dated(content.metadata.modified()?);
+    let staged = writer.stage(&path, root_copy::write(writer, &path, &value)?.as_bytes())?;
+    if Stamp::of(&content.metadata).matches(&path) {
+        staged.commit()?;
+    }
+    Ok(())
+}
+
+/// Closes the files of the `wanted` nodes. The timeout is for each file.
+pub fn close_all<T: NodeFile>(
+    cx: &Context,
+    directory: &Path,
+    wanted: impl Fn(&NodeName) -> bool,
+) -> Result<(), Error> {
+    let job = |sender: &mut Sender| {
+        let closed = list(directory, wanted, || sender.send(Ok(false))).and_then(|files| {
+            for (node, _) in files.iter().filter(|(_, kind)| kind.is_file()) {
+                match close_in_worker::<T>(directory, node) {
+                    Err(error) if error.kind() != ErrorKind::FileTooLarge => return Err(error),
+                    _ => sender.send(Ok(false)),
+                }
+            }
+            Ok(true)
+        });
+        sender.send(closed);
+    };
+    let close = || {
+        let mut worker = Worker::start(cx.limit(directory), job)?;
+        // Each answer says whether it is the last.
+        while !worker.receive::<bool>()? {}
+        worker.finish();
+        Ok(())
+    };
+    close().map_err(Error::shared("close the files in", directory))
+}
+
+/// Removes a node's file, and root's copy of it. Returns whether there was one.
+pub fn remove_in_worker(path: &Path) -> io::Result<bool> {
+    file::if_present(fs::remove_file(root_copy::path(path)))?;
+    Ok(file::if_present(fs::remove_file(path))?.is_some())
+}
+
+/// Parses a node's file, and adds the private texts if this user can read them.
+pub fn parse_whole<T: NodeFile>(
+    path: &Path,
+    node: &NodeName,
+    content: &Content,
+) -> Result<T, String> {
+    let mut value = T::parse(node, &content.bytes)?;
+    if let Some(copy) = root_copy::read(path, content, T::MAX_BYTES) {
+        value.complete(copy, content);
+    }
+    Ok(value)
 }
 
 /// Changes whenever a file does.
@@ -81,6 +155,10 @@ pub trait NodeFile: Serialize + DeserializeOwned + Send + Sync {
     const MAX_BYTES: u64;
 
     fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String>;
+    /// Adds the private texts that `copy` has for the `public` file.
+    fn complete(&mut self, copy: RootCopy<Self>, public: &Content);
+    /// Hides what an earlier release has stored in the open. Returns whether there was any.
+    fn redact(&mut self) -> bool;
 }
 
 /// Leaves out the error's line and column, so that `fleet` shows all corrupt files in one row.
@@ -232,15 +310,16 @@ fn read_one<T: NodeFile>(
         Err(file::not_regular())
     };
     let (stamp, content) = match content {
-        Ok(Some(Content { bytes, metadata })) => {
+        Ok(Some(content)) => {
+            let metadata = &content.metadata;
             let is_forgeable = metadata.mode() & 0o002 != 0
                 || !(trusted.is_empty() || trusted.contains(&metadata.uid()));
             let parsed = if is_forgeable {
                 Err("an ordinary user can have written it".to_owned())
             } else {
-                T::parse(&node, &bytes)
+                parse_whole(&path, &node, &content)
             };
-            (Some(Stamp::of(&metadata)), parsed)
+            (Some(Stamp::of(metadata)), parsed)
         }
         Ok(None) => return ReadEvent::Working,
         Err(error) => (None, Err(error.to_string())),

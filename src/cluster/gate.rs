@@ -156,7 +156,7 @@ impl Gate {
     pub fn describe(&self, has_driver: Option<bool>) -> String {
         match has_driver {
             Some(false) if self.halted.is_none() => {
-                format!("{self}, but it has no driver; run `rollout resume`")
+                format!("{self}, but no driver is running to admit nodes; run `rollout resume`")
             }
             _ => self.to_string(),
         }
@@ -224,7 +224,7 @@ impl fmt::Display for Gate {
             Some(halted) => write!(f, "The rollout of {version} was halted {halted}"),
             None => write!(
                 f,
-                "The rollout of {version} is open; it was started {}",
+                "The rollout of {version} is under way; it was started {}",
                 self.started
             ),
         }

@@ -1,6 +1,8 @@
 //! `update_history/`: each node name's failures, which outlast its reports and its instances.
 
-use std::fs;
+use crate::common::failure::MAX_REASON_BYTES;
+use crate::common::root_copy::RootCopy;
+use crate::sys::file::Content;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,12 +25,19 @@ impl NodeFile for History {
         let mut history: Self = folder::parse(bytes)?;
         history.failures.retain(|incident| incident.node == *node);
         for incident in &mut history.failures {
-            folder::cut(&mut incident.reason);
-            if let Some(cause) = &mut incident.cause {
-                folder::cut(cause);
+            for text in incident.cause.iter_mut().chain([&mut incident.reason]) {
+                *text = text.shortened(MAX_REASON_BYTES);
             }
         }
         Ok(history)
+    }
+
+    fn complete(&mut self, copy: RootCopy<Self>, _public: &Content) {
+        self.complete_from(&copy.whole);
+    }
+
+    fn redact(&mut self) -> bool {
+        History::redact(self)
     }
 }
 
@@ -39,14 +48,14 @@ pub fn directory(cx: &Context) -> PathBuf {
 /// Adds `own` to what earlier instances of this name have left.
 pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Result<()> {
     let directory = directory(cx);
-    let stored = match file::read_unless_link(&folder::path(&directory, node), incident::MAX_BYTES)
-    {
+    let path = folder::path(&directory, node);
+    let stored = match file::read_unless_link(&path, incident::MAX_BYTES) {
         // A corrupt file is replaced. One that only cannot be read just now may hold failures, and must stay.
         Err(error) if error.raw_os_error().is_some() => return Err(error),
         stored => stored.ok().flatten(),
     };
     let mut all = stored
-        .and_then(|content| History::parse(node, &content.bytes).ok())
+        .and_then(|content| folder::parse_whole::<History>(&path, node, &content).ok())
         .unwrap_or_default();
     for entry in own
         .failures
@@ -55,6 +64,7 @@ pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Resu
     {
         all.add(entry.clone(), sys::now());
     }
+    all.redact();
     // A prolog may write beside a tick.
     folder::write_in_worker(&directory, node, &all, atomic::CONTENDED)
 }
@@ -84,7 +94,7 @@ pub fn sweep_in_worker(cx: &Context, node: &NodeName) -> io::Result<()> {
     for (name, _) in folder::list(&directory, |_| true, || {})? {
         let path = folder::path(&directory, &name);
         if modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
-            file::if_present(fs::remove_file(path))?;
+            folder::remove_in_worker(&path)?;
         }
     }
     Ok(())

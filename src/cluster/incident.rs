@@ -1,10 +1,13 @@
 //! The failures that a node remembers, and leaves on shared storage for the head node.
 
+use crate::sys::sensitive;
+use crate::sys::sensitive::Sensitive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::status::{State, Status};
+use crate::common::failure;
 use crate::common::failure::{Failure, FailureKind};
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
@@ -34,8 +37,8 @@ pub struct Incident {
     pub last_failed_at: Timestamp,
     /// These three are the first failure's. The later ones are often only the rollback's doing.
     pub failure_kind: Option<FailureKind>,
-    pub reason: String,
-    pub cause: Option<String>,
+    pub reason: Sensitive,
+    pub cause: Option<Sensitive>,
     /// When the first attempt began. `None` for a fault that let none begin.
     pub started_at: Option<Timestamp>,
 }
@@ -67,7 +70,7 @@ impl Incident {
             return None;
         }
         let at = report.updated_at?;
-        Some(Self {
+        let mut incident = Self {
             node: report.node.clone(),
             version: report.target_version.clone()?,
             attempts: report.attempts,
@@ -77,7 +80,17 @@ impl Incident {
             reason: report.reason.clone()?,
             cause: report.cause.clone(),
             started_at: None,
-        })
+        };
+        incident.redact();
+        Some(incident)
+    }
+
+    fn redact(&mut self) -> bool {
+        failure::redact(
+            self.failure_kind.as_ref(),
+            &mut self.reason,
+            &mut self.cause,
+        )
     }
 
     fn is_continued_by(&self, other: &Self) -> bool {
@@ -87,6 +100,28 @@ impl Incident {
 }
 
 impl History {
+    /// Hides what an earlier release has stored in the open. Returns whether there was any.
+    pub fn redact(&mut self) -> bool {
+        let mut was_open = false;
+        for incident in &mut self.failures {
+            was_open |= incident.redact();
+        }
+        was_open
+    }
+
+    /// Takes the private texts from root's copy. An instance with an earlier release may have added
+    /// and dropped failures since that was written.
+    pub fn complete_from(&mut self, whole: &Self) {
+        for incident in &mut self.failures {
+            let is_same = |other: &&Incident| {
+                (&other.version, other.first_failed_at)
+                    == (&incident.version, incident.first_failed_at)
+            };
+            if let Some(same) = whole.failures.iter().find(is_same) {
+                (incident.reason, incident.cause) = (same.reason.clone(), same.cause.clone());
+            }
+        }
+    }
     /// Adding the same entry again changes nothing.
     pub fn add(&mut self, entry: Incident, now: Timestamp) {
         match self
@@ -105,7 +140,8 @@ impl History {
         self.failures
             .sort_by_key(|incident| incident.first_failed_at);
         let is_too_large = |history: &Self| {
-            serde_json::to_vec(history).is_ok_and(|text| text.len() as u64 >= MAX_BYTES)
+            let size = || serde_json::to_vec(history).map_or(0, |text| text.len() as u64);
+            size().max(sensitive::reveal(size)) >= MAX_BYTES
         };
         while self.failures.len() > MAX_ENTRIES || is_too_large(self) {
             // Instance after instance can fail at one version under one name. That must not push out other versions.
@@ -136,7 +172,7 @@ mod tests {
             first_failed_at: day(failed),
             last_failed_at: day(failed),
             failure_kind: None,
-            reason: reason.to_owned(),
+            reason: Sensitive::of(reason),
             cause: None,
             started_at: Some(Timestamp::default().plus(Duration::from_secs(started))),
         };
@@ -152,7 +188,7 @@ mod tests {
         let first = &history.failures[0];
         assert_eq!(
             (
-                first.reason.as_str(),
+                first.reason.shown(),
                 first.first_failed_at,
                 first.last_failed_at
             ),
@@ -171,7 +207,7 @@ mod tests {
             assert!(
                 history.failures.len() <= 30 && serde_json::to_vec(&history).unwrap().len() < 65536
             );
-            assert_eq!(history.failures[0].reason, "old");
+            assert_eq!(history.failures[0].reason.shown(), "old");
         }
     }
 }

@@ -1,6 +1,10 @@
 //! `update_status/`: each node's report.
 
-use std::fs;
+use crate::cluster::status::ACTION_IS_RUNNING;
+use crate::cluster::status::State;
+use crate::common::failure::MAX_REASON_BYTES;
+use crate::common::root_copy::RootCopy;
+use crate::sys::file::Content;
 use std::io;
 use std::path::PathBuf;
 
@@ -10,9 +14,10 @@ use crate::cluster::folder::{self, NodeFile, NodeFiles, Stamp};
 use crate::cluster::status::Status;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
+use crate::common::failure;
 use crate::common::node_name::NodeName;
+use crate::sys::atomic;
 use crate::sys::worker::Worker;
-use crate::sys::{atomic, file};
 
 pub type Reports = NodeFiles<Status>;
 
@@ -23,10 +28,16 @@ impl NodeFile for Status {
         if report.node != *node {
             return Err(format!("it is the report of {}", report.node));
         }
+        for text in [&mut report.reason, &mut report.cause, &mut report.activity]
+            .into_iter()
+            .flatten()
+        {
+            if report.heartbeat_seconds.is_some() {
+                text.trust();
+            }
+            *text = text.shortened(MAX_REASON_BYTES);
+        }
         let optional = [
-            &mut report.reason,
-            &mut report.cause,
-            &mut report.activity,
             &mut report.node_type,
             &mut report.program_version,
             &mut report.boot_id,
@@ -42,6 +53,29 @@ impl NodeFile for Status {
         }
         texts.into_iter().for_each(folder::cut);
         Ok(report)
+    }
+
+    fn complete(&mut self, copy: RootCopy<Self>, public: &Content) {
+        if copy.is_of(public) {
+            *self = copy.whole;
+        }
+    }
+
+    fn redact(&mut self) -> bool {
+        // A node with a heartbeat has written nothing private here.
+        if self.heartbeat_seconds.is_some() {
+            return false;
+        }
+        let mut was_open = self
+            .activity
+            .as_mut()
+            .is_some_and(|activity| activity.redact(ACTION_IS_RUNNING));
+        let has_failed =
+            self.state == State::Failed || self.failure_kind.is_some() || self.attempts > 0;
+        if has_failed && let Some(reason) = &mut self.reason {
+            was_open |= failure::redact(self.failure_kind.as_ref(), reason, &mut self.cause);
+        }
+        was_open
     }
 }
 
@@ -99,7 +133,7 @@ pub fn remove(cx: &Context, reports: Vec<(NodeName, Stamp)>) -> Result<Vec<NodeN
     let remove_one = |node: &NodeName, stamp: Stamp| {
         let path = folder::path(&directory, node);
         // A node that has just come back has written a new report, which must stay.
-        Ok(stamp.matches(&path) && file::if_present(fs::remove_file(&path))?.is_some())
+        Ok(stamp.matches(&path) && folder::remove_in_worker(&path)?)
     };
     let remove_all = || {
         let mut worker = Worker::start(cx.limit(&directory), |sender| {

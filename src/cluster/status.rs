@@ -1,5 +1,6 @@
 //! What is said of a node. Its own view, its report and the head node's effective status have the same keys.
 
+use crate::sys::sensitive::Sensitive;
 use std::fmt;
 use std::time::Duration;
 
@@ -16,7 +17,6 @@ use crate::common::node_name::NodeName;
 use crate::common::output;
 use crate::common::settings::DuringJobs;
 use crate::common::version::Version;
-use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 
 /// In the order of `fleet`'s table. A report has one of the first five, and must never have another:
@@ -70,6 +70,9 @@ impl From<&Hold> for HeldBy {
 /// node, and the only one while a job stops a node's ticks.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_mins(30);
 
+/// Stands for an activity that quotes the action.
+pub const ACTION_IS_RUNNING: &str = "the action is running";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub format: Format,
@@ -80,7 +83,7 @@ pub struct Status {
     pub applied_version: Option<Version>,
     /// At the target version, since the last success.
     pub attempts: u32,
-    pub reason: Option<String>,
+    pub reason: Option<Sensitive>,
     pub updated_at: Option<Timestamp>,
     pub trigger_modified_at: Option<DateTime<Utc>>,
     /// Nothing is left to apply. Unlike `state`, this also speaks for a paused node.
@@ -92,8 +95,8 @@ pub struct Status {
     pub pause: Option<Pause>,
     pub failure_kind: Option<FailureKind>,
     /// The end of `reason`, without an exit status that says less.
-    pub cause: Option<String>,
-    pub activity: Option<String>,
+    pub cause: Option<Sensitive>,
+    pub activity: Option<Sensitive>,
     pub held_by: Option<HeldBy>,
     /// The timer has only the heartbeat's tick, so the node may be slow to answer a publish.
     #[serde(default)]
@@ -138,7 +141,7 @@ impl Status {
     }
 
     pub fn explain(&mut self, kind: Option<FailureKind>, reason: impl fmt::Display) {
-        self.reason = Some(shorten(&reason.to_string(), MAX_REASON_BYTES));
+        self.reason = Some(Sensitive::of(reason).shortened(MAX_REASON_BYTES));
         self.cause = if kind.is_some() {
             self.reason.clone()
         } else {

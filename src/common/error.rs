@@ -1,5 +1,6 @@
 //! Why a command failed, and the exit code that says so.
 
+use crate::sys::sensitive::Sensitive;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -29,8 +30,14 @@ pub enum Error {
     /// The command could not do its work, for the reason given.
     #[error("{0}")]
     Failed(String),
+    /// An update or a mend has failed.
+    #[error("{0}")]
+    Unsuccessful(Sensitive),
     #[error("{outcome}, but that could not be recorded, so it will run again: {source}")]
-    Unrecorded { outcome: String, source: Box<Error> },
+    Unrecorded {
+        outcome: Sensitive,
+        source: Box<Error>,
+    },
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
     #[error("cannot prepare for a request to stop: {0}")]
@@ -73,6 +80,7 @@ impl Error {
     pub fn exit(&self) -> Exit {
         match self {
             Self::Failed(_)
+            | Self::Unsuccessful(_)
             | Self::Unrecorded { .. }
             | Self::NoProcess(_)
             | Self::Signals(_)

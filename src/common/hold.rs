@@ -1,5 +1,6 @@
 //! What keeps a node from starting work that is otherwise due.
 
+use crate::sys::sensitive::Sensitive;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ pub enum Hold {
     /// With the cause. A gate that cannot be read holds every node.
     UnreadableGate(String),
     /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
-    Mount(String),
+    Mount(Sensitive),
 }
 
 impl fmt::Display for Hold {
@@ -23,7 +24,10 @@ impl fmt::Display for Hold {
         match self {
             Self::Pause(pause) => pause.fmt(f),
             Self::Job => f.write_str("held by a running job"),
-            Self::Mount(cause) => write!(f, "held by a filesystem that must go: {cause}"),
+            Self::Mount(cause) => write!(
+                f,
+                "waiting to unmount a filesystem that an update removed: {cause}"
+            ),
             Self::Rollout => f.write_str("held by a rollout"),
             Self::UnreadableGate(cause) => write!(f, "held by a rollout: {cause}"),
         }

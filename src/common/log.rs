@@ -1,17 +1,17 @@
 //! The log file, and its echo on stdout and stderr. Nothing here can stop an update.
 
+use crate::common::log_file;
+use crate::sys::sensitive;
+use crate::sys::stream;
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Stderr, Stdout, Write, stderr, stdout};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use chrono::Local;
-use nix::libc::{O_NOCTTY, O_NONBLOCK};
+use chrono::{DateTime, Local};
 
-use crate::sys::atomic;
 use crate::sys::stream::{Lossy, same_file};
 use crate::sys::text::escape;
 
@@ -25,6 +25,8 @@ struct Outputs {
     stderr: Lossy<Stderr>,
     /// Lines are gathered until `flush`, so that an idle tick needs few writes.
     gathered: String,
+    /// The same lines for stdout. They differ if that is the journal.
+    to_print: String,
     has_complained: bool,
 }
 
@@ -44,6 +46,7 @@ impl Log {
             stdout: print.then(|| Lossy::new(stdout())),
             stderr: Lossy::new(stderr()),
             gathered: String::new(),
+            to_print: String::new(),
             has_complained: false,
         }))
     }
@@ -52,10 +55,20 @@ impl Log {
         self.0.borrow_mut().open_file();
     }
 
-    /// Returns the line's size in the log.
-    pub fn info(&self, message: impl Display) -> usize {
-        let line = line(message);
-        self.0.borrow_mut().gathered.push_str(&line);
+    pub fn info(&self, message: impl Display) {
+        self.0.borrow_mut().gather(Local::now(), message);
+    }
+
+    /// Logs a line that the action has printed, and returns its size in the log.
+    pub fn action_output(&self, text: &str) -> usize {
+        let (mut outputs, line) = (
+            self.0.borrow_mut(),
+            line(Local::now(), format_args!("[action] {text}")),
+        );
+        outputs.gathered += &line;
+        if outputs.stdout.is_some() && !stream::is_journal() {
+            outputs.to_print += &line;
+        }
         line.len()
     }
 
@@ -66,15 +79,23 @@ impl Log {
 
     /// Also writes the line to stderr, which under systemd is the journal.
     pub fn error(&self, message: impl Display) {
-        let line = line(format_args!("[ERROR] {message}"));
+        let (time, message) = (Local::now(), format_args!("[ERROR] {message}"));
         let mut outputs = self.0.borrow_mut();
         outputs.open_file();
-        outputs.gathered.push_str(&line);
+        outputs.gather(time, message);
         outputs.flush();
         // On a terminal, or under a unit that appends both streams to the log, once is enough.
         let is_printed = outputs.stdout.is_some() && same_file(stdout(), stderr());
         if !is_printed && !outputs.is_file(stderr()) {
-            outputs.stderr.write(line.as_bytes());
+            // Whatever collects the errors of an unattended run may be open to others.
+            let is_attended = outputs.stdout.is_some() || stderr().is_terminal();
+            let render = || line(time, message);
+            let text = if is_attended {
+                sensitive::show(render)
+            } else {
+                render()
+            };
+            outputs.stderr.write(text.as_bytes());
         }
     }
 
@@ -84,10 +105,16 @@ impl Log {
 }
 
 impl Outputs {
+    fn gather(&mut self, time: DateTime<Local>, message: impl Display) {
+        self.gathered += &sensitive::reveal(|| line(time, &message));
+        if self.stdout.is_some() {
+            self.to_print += &sensitive::show(|| line(time, &message));
+        }
+    }
     fn open_file(&mut self) {
         let was_holding_back = std::mem::take(&mut self.is_holding_back);
         if was_holding_back && let Some(path) = &self.path {
-            match open_for_append(path) {
+            match log_file::open(path) {
                 Ok(file) => self.file = Some(file),
                 Err(error) => self.complain(&error),
             }
@@ -107,9 +134,10 @@ impl Outputs {
             self.complain(&error);
         }
         if let Some(stdout) = &mut self.stdout {
-            stdout.write(self.gathered.as_bytes());
+            stdout.write(self.to_print.as_bytes());
         }
         self.gathered.clear();
+        self.to_print.clear();
     }
 
     fn is_file(&self, stream: impl AsFd) -> bool {
@@ -123,7 +151,7 @@ impl Outputs {
             && let Some(path) = &self.path
         {
             let warning = format!("[WARNING] cannot write the log {}: {error}", path.display());
-            self.stderr.write(line(warning).as_bytes());
+            self.stderr.write(line(Local::now(), warning).as_bytes());
         }
         self.has_complained = true;
     }
@@ -139,18 +167,8 @@ impl Drop for Outputs {
     }
 }
 
-fn open_for_append(path: &Path) -> io::Result<File> {
-    atomic::create_parents(path)?;
-    File::options()
-        .append(true)
-        .create(true)
-        .mode(0o644)
-        .custom_flags(O_NONBLOCK | O_NOCTTY)
-        .open(path)
-}
-
 /// The CloudWatch agent finds the start of an event by this form of timestamp.
-fn line(message: impl Display) -> String {
-    let now = Local::now().format("%Y-%m-%d %H:%M:%S,%3f");
+fn line(time: DateTime<Local>, message: impl Display) -> String {
+    let now = time.format("%Y-%m-%d %H:%M:%S,%3f");
     format!("{now} - {}\n", escape(&message.to_string()))
 }

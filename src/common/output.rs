@@ -1,5 +1,6 @@
 //! What the commands other than `check` print.
 
+use crate::sys::sensitive;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Mutex, OnceLock};
@@ -39,7 +40,8 @@ pub fn line(message: impl Display) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value).map_err(|error| Error::Output(error.into()))?;
+    let text = sensitive::show(|| serde_json::to_string_pretty(value))
+        .map_err(|error| Error::Output(error.into()))?;
     write(io::stdout().lock(), &(escape_json(text) + "\n"))
 }
 
@@ -51,7 +53,11 @@ pub fn announce(cx: &Context, message: impl Display) -> Result<()> {
 }
 
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", escape(&message.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "{}",
+        escape(&sensitive::show(|| message.to_string()))
+    );
 }
 
 pub fn warn(message: impl Display) {

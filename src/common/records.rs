@@ -1,5 +1,6 @@
 //! The small JSON files that last from one tick to the next.
 
+use crate::common::root_copy;
 use std::io;
 use std::marker::PhantomData;
 use std::path::PathBuf;
@@ -43,10 +44,15 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
 
     pub fn load(&self) -> Result<Option<T>> {
         let load = || -> io::Result<_> {
-            let content = file::read(&self.path, MAX_BYTES)?;
-            Ok(content
-                .map(|content| parse_object(&content.bytes))
-                .transpose()?)
+            let Some(content) = file::read(&self.path, MAX_BYTES)? else {
+                return Ok(None);
+            };
+            Ok(Some(
+                match root_copy::read(&self.path, &content, MAX_BYTES) {
+                    Some(copy) if copy.is_of(&content) => copy.whole,
+                    _ => parse_object(&content.bytes)?,
+                },
+            ))
         };
         load().map_err(Error::local("read the record", &self.path))
     }
@@ -67,14 +73,13 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
 
     pub fn store(&self, value: &T) -> Result<()> {
         let store = || {
-            let mut text = serde_json::to_vec(value)?;
-            text.push(b'\n');
+            atomic::create_parents(&self.path)?;
+            self.clear_directory_in_the_way()?;
+            let text = root_copy::write(self.writer, &self.path, value)?;
             if text.len() as u64 > MAX_BYTES {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }
-            atomic::create_parents(&self.path)?;
-            self.clear_directory_in_the_way()?;
-            self.writer.replace(&self.path, &text)
+            self.writer.replace(&self.path, text.as_bytes())
         };
         store().map_err(Error::local("write the record", &self.path))
     }
@@ -89,10 +94,11 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
 
     /// The one kind of damage that a rename cannot replace.
     fn clear_directory_in_the_way(&self) -> io::Result<()> {
-        if self.path.is_dir() {
-            std::fs::remove_dir_all(&self.path)
-        } else {
-            Ok(())
+        for path in [&self.path, &root_copy::path(&self.path)] {
+            if path.is_dir() {
+                std::fs::remove_dir_all(path)?;
+            }
         }
+        Ok(())
     }
 }

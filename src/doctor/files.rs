@@ -234,7 +234,7 @@ pub fn mounts(cx: &Context) -> Findings {
         &state.inspection.directories,
         probe::ask(cx, state.compare()),
     );
-    let remedy = "`mounts` shows them, and `mounts mend` mends them; put those that you manage into ignore_mounts";
+    let remedy = "`mounts` shows them, and `mounts mend` repairs them; list those that you manage yourself in ignore_mounts";
     let finding = match (&state.inspection.problem, problems(&mounts)) {
         (Some(problem), _) => failed(problem, "correct the file; nothing is mended until then"),
         (_, None) => ok("every shared filesystem is mounted and answers"),

@@ -9,6 +9,7 @@ use crate::head::fleet::member::Member;
 use crate::head::fleet::{command, screen};
 use crate::node::admission;
 use crate::node::snapshot::Snapshot;
+use crate::sys::sensitive::Sensitive;
 use crate::update::decision::Goal;
 
 const PILE_OF_REPORTS: usize = 100;
@@ -24,7 +25,7 @@ pub fn node(cx: &Context) -> Finding {
         Ok(status) if status.state == State::Failed || status.failure_kind.is_some() => failed(
             format_args!(
                 "this node has failed: {}",
-                status.reason.unwrap_or_default()
+                status.reason.as_ref().map_or("", Sensitive::shown)
             ),
             "`status` shows more; the node retries by itself",
         ),

@@ -35,7 +35,7 @@ pub fn check(cx: &Context) -> Finding {
         Ok([false, false]) => return ok("the hooks are not installed"),
         Ok([true, false]) => {
             return failed(
-                "the prolog is installed without the epilog, so jobs seem to go on",
+                "the prolog is installed without the epilog, so a node does not notice when its jobs end",
                 install("epilog"),
             );
         }
@@ -49,11 +49,11 @@ pub fn check(cx: &Context) -> Finding {
     }
     match slurm::runs_prologs_at_allocation(cx) {
         Err(error) => failed(
-            format_args!("nothing shows PrologFlags=Alloc: {error}"),
+            format_args!("PrologFlags=Alloc cannot be confirmed: {error}"),
             REMEDY,
         ),
         Ok(false) => failed(
-            "slurm.conf lacks PrologFlags=Alloc, so a prolog can come in mid-job, and does nothing",
+            "slurm.conf lacks PrologFlags=Alloc, so the prolog may run in the middle of a job, and therefore only warns",
             REMEDY,
         ),
 

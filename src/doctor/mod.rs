@@ -127,6 +127,7 @@ fn examine(flags: &SettingFlags) -> Vec<Check> {
         }
         findings.extend([
             ("timer", units::timer(cx)),
+            ("schedule", units::schedule(cx)),
             ("exec-start", units::exec_start(cx)),
         ]);
     }

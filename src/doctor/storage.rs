@@ -65,10 +65,10 @@ pub fn check(cx: &Context, dna: &Dna) -> Findings {
 
 fn rollout(cx: &Context) -> Finding {
     match gate_file::read_usable(cx).map(|read| read.current().cloned()) {
-        Ok(None) => ok("no rollout is open"),
+        Ok(None) => ok("no rollout is under way"),
         Ok(Some(gate)) => warning(
             gate.describe(gate_file::has_driver(cx)),
-            "unless its driver is running: `rollout resume` or `rollout release` on the head node",
+            "unless `rollout start` is still running, run `rollout resume` or `rollout release` on the head node",
         ),
         Err(error) => failed(
             format_args!("{error}; no node starts a new version"),

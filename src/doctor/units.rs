@@ -18,6 +18,52 @@ pub fn timer(cx: &Context) -> Finding {
     }
 }
 
+/// The schedule that the packages install.
+const ALIGNED: &str = include_str!("../../units/aligned-timer.conf");
+
+pub fn schedule(cx: &Context) -> Finding {
+    // systemd 219 shows no timer's schedule as a property.
+    let files = match systemd::systemctl(cx, &["cat", TIMER]) {
+        Ok(files) => files,
+        Err(error) => return unanswered(TIMER, &error),
+    };
+    let remedy = format!(
+        "remove what overrides /usr/lib/systemd/system/{TIMER}.d/aligned-timer.conf; `systemctl cat {TIMER}` shows it"
+    );
+    let found = effective_schedule(&files);
+    if found == effective_schedule(ALIGNED) {
+        ok("every node ticks at the start of the minute")
+    } else if found == ["OnCalendar=*-*-* *:*:00", "AccuracySec=1us"] {
+        warning(
+            "a copy of release 0.3's aligned-timer.conf applies, which stops for an hour when daylight saving time ends",
+            remedy,
+        )
+    } else {
+        warning(
+            format_args!(
+                "the schedule is not the aligned one, so ticks can slow a large MPI job: {}",
+                found.join(" ")
+            ),
+            remedy,
+        )
+    }
+}
+
+/// The lines of a timer's files that say when it fires, once systemd has merged them.
+fn effective_schedule(files: &str) -> Vec<&str> {
+    let (mut triggers, mut accuracy, mut delay) = (Vec::new(), None, None);
+    for line in files.lines().map(str::trim) {
+        match line.split_once('=') {
+            Some(("AccuracySec", _)) => accuracy = Some(line),
+            Some(("RandomizedDelaySec", value)) => delay = (value != "0").then_some(line),
+            Some((key, "")) if key.starts_with("On") => triggers.clear(),
+            Some((key, _)) if key.starts_with("On") => triggers.push(line),
+            _ => {}
+        }
+    }
+    triggers.into_iter().chain(accuracy).chain(delay).collect()
+}
+
 pub fn no_timer(cx: &Context) -> Finding {
     match timer_state(cx) {
         Ok(state) if state == "active" => warning(

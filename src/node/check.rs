@@ -1,5 +1,6 @@
 //! `check`: one tick under the lock, or a dry run of one.
 
+use crate::sys::sensitive::Sensitive;
 use clap::Args;
 
 use crate::cluster::dna;
@@ -23,7 +24,7 @@ pub struct CheckFlags {
     /// Print the decision; write and run nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Run the action whatever the checkpoint and the backoff say
+    /// Run the action even if the node is up to date, its retry is not due, or a rollout holds it
     #[arg(long)]
     pub force: bool,
     /// Print only errors; the log file still gets every line
@@ -78,8 +79,9 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     if will_sleep {
         cx.log.flush();
         if let Err(error) = sleeping::sleep(&cx) {
-            cx.log
-                .warning(format_args!("cannot sleep through the job: {error}"));
+            cx.log.warning(format_args!(
+                "cannot suspend the ticks during the job: {error}"
+            ));
         }
     }
     exit
@@ -95,7 +97,7 @@ fn tick_under_lock(cx: &Context, goal: Goal) -> Result<Outcome> {
         Err(fault) => {
             let _ = stored_fault.store(&Fault {
                 format: Format,
-                cause: fault.to_string(),
+                cause: Sensitive::of(fault),
             });
             let _ = report_fault(cx, fault);
         }

@@ -14,6 +14,7 @@ use crate::mounts::state;
 use crate::node::tick::Outcome;
 use crate::node::watch::Watch;
 use crate::node::{failures, late_script};
+use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, failpoint};
 use crate::update::child::{Child, Ending};
 use crate::update::decision::Goal;
@@ -192,15 +193,15 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
     if evidence.needs_proof {
         facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
     }
-    let mut summary = "the action succeeded".to_owned();
+    let mut summary = Sensitive::of("the action succeeded");
     if let (Some(attempt), Some(failure)) = (&mut facts.record.attempt, &failure) {
         if let Some(script) = &mut attempt.owed_script {
             script.was_interrupted |= late_script::may_have_been_interrupted(evidence);
         }
-        summary = format!(
+        summary = Sensitive::of(format_args!(
             "attempt {} at {version} failed: {}",
             attempt.number, failure.reason
-        );
+        ));
         failures::add(cx, failures::incident(cx, attempt, failure));
     }
     let is_success = failure.is_none();
@@ -245,17 +246,18 @@ fn close_mend(cx: &Context, mut record: Record, goal: &Goal, ending: &Ending) ->
         Ending::StepFailed { cause, .. } => Some(cause.clone()),
         _ => Some(format!("it {ending}")),
     };
-    match (&cause, &mut record.mend) {
-        (Some(cause), Some(mend)) => mend.fail(Failure::of_mend(cause, sys::now()), Phase::Failed),
+    let failure = cause.map(|cause| Failure::of_mend(&cause, sys::now()));
+    match (&failure, &mut record.mend) {
+        (Some(failure), Some(mend)) => mend.fail(failure.clone(), Phase::Failed),
         _ => record.mend = None,
     }
     attempt::record_file(cx).store(&record)?;
-    match (cause, goal) {
-        (Some(cause), Goal::Mend { .. }) => {
-            return Ok(Outcome::failed(format_args!("the mend failed: {cause}")));
-        }
-        (Some(cause), _) => cx.log.warning(format_args!("The mend failed: {cause}")),
-        (None, _) => {}
-    }
-    Ok(Outcome::Success)
+    let Some(Failure { reason, .. }) = failure else {
+        return Ok(Outcome::Success);
+    };
+    cx.log.warning(format_args!("The mend failed: {reason}"));
+    Ok(match goal {
+        Goal::Mend { .. } => Outcome::failed(format_args!("the mend failed: {reason}")),
+        _ => Outcome::Success,
+    })
 }

@@ -32,7 +32,7 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
         Ok(_held) => hand_back(cx).map(|()| Exit::Success),
         Err(Error::Busy { path: lock, .. }) => {
             output::note(
-                "An update is in progress. It goes on, and the hand-back follows when it ends.",
+                "An update is in progress. It goes on, and ParallelCluster's own script takes over when it ends.",
             );
             raw::fork_without_files(|| {
                 let _ = nix::unistd::setsid();

@@ -1,5 +1,6 @@
 //! The first tick in each half hour asks the filesystems whether they answer, and rewrites the report.
 
+use crate::node::open_files;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::status::HEARTBEAT_EVERY;
@@ -23,26 +24,34 @@ struct LastBeat {
     half_hour: i64,
 }
 
-/// Asks each wanted filesystem, if this is the half hour's first tick, it has started nothing, and no job would feel it.
-pub fn probe_if_due(cx: &Context, node: &Snapshot, has_started_nothing: bool) {
-    let (Some(mounts), half_hour) = (node.mount_state(), half_hour()) else {
-        return;
-    };
-    let last = RecordFile::<LastBeat>::volatile(cx, "heartbeat.json");
+/// Returns whether this is the half hour's first tick. That one, and so the first after an upgrade,
+/// also closes the files that are open to others.
+pub fn begin(cx: &Context) -> bool {
+    let (last, half_hour) = (
+        RecordFile::<LastBeat>::volatile(cx, "heartbeat.json"),
+        half_hour(),
+    );
     if last
         .load_if_usable()
         .is_some_and(|last| last.half_hour == half_hour)
     {
-        return;
+        return false;
     }
-    // Without this record, every tick would ask.
-    let is_noted = last
-        .store(&LastBeat {
-            format: Format,
-            half_hour,
-        })
-        .is_ok();
-    if is_noted && has_started_nothing && !jobs::are_noted(cx) && !jobs::have_steps(cx, &[]) {
+    open_files::close(cx);
+    // Without this record, every tick would ask the filesystems.
+    last.store(&LastBeat {
+        format: Format,
+        half_hour,
+    })
+    .is_ok()
+}
+
+/// Asks each wanted filesystem whether it answers, unless a job would feel that.
+pub fn probe_unless_job(cx: &Context, node: &Snapshot) {
+    if let Some(mounts) = node.mount_state()
+        && !jobs::are_noted(cx)
+        && !jobs::have_steps(cx, &[])
+    {
         probe::ask_and_store(cx, mounts.compare());
     }
 }

@@ -53,7 +53,7 @@ fn render(status: &Status) -> String {
     let reason = status
         .reason
         .iter()
-        .map(|reason| sample(&[("reason", reason.clone())], 1));
+        .map(|reason| sample(&[("reason", reason.to_string())], 1));
 
     gauge(
         "info",

@@ -9,6 +9,7 @@ pub mod heartbeat;
 pub mod late_script;
 pub mod metrics;
 pub mod mounts_command;
+pub mod open_files;
 pub mod pause;
 pub mod plan;
 pub mod prolog;

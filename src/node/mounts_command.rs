@@ -29,7 +29,7 @@ pub struct MountsFlags {
 
 #[derive(Subcommand)]
 pub enum MountsCommand {
-    /// Mount what is missing and unmount what an update has removed, drift included
+    /// Repair the mounts: mount what is missing, and unmount what an update has removed
     Mend {
         /// Print the steps; change nothing
         #[arg(long)]
@@ -66,13 +66,13 @@ fn mend(cx: &Context, ignores_jobs: bool) -> Result<Exit> {
         Log::open(Some(&cx.settings.log_file), true),
     );
     cx.log
-        .info(format_args!("A mend is asked for by {}", identity::user()));
+        .info(format_args!("{} has run `mounts mend`", identity::user()));
     let outcome = tick::tick(cx, Goal::Mend { ignores_jobs })?;
     cx.log.flush();
     let exit = print(&probe::ask_and_store(cx, read_state(cx)?.compare()), false)?;
     match outcome {
         Outcome::Success => Ok(exit),
-        Outcome::Failure(_, cause) => Err(Error::Failed(cause)),
+        Outcome::Failure(_, cause) => Err(Error::Unsuccessful(cause)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What Slurm's prolog does before a job starts on this node. `readiness` decides.
 
+use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -37,8 +38,8 @@ const FALLS_ASLEEP_WITHIN: Duration = Duration::from_secs(2);
 pub enum PrologAnswer {
     Start,
     /// The job starts without the version, although nothing holds the node.
-    Warning(String),
-    Refusal(String),
+    Warning(Sensitive),
+    Refusal(Sensitive),
 }
 
 pub struct Prolog<'a> {
@@ -100,7 +101,7 @@ impl<'a> Prolog<'a> {
                     Some(EarlyResult::Failed(incident)) => {
                         (readiness, status.reason) =
                             (Readiness::Failed, Some(incident.reason.clone()));
-                        unrecorded = Some(incident);
+                        unrecorded = Some(*incident);
                     }
                     None => {}
                 }
@@ -130,7 +131,9 @@ impl<'a> Prolog<'a> {
             };
             let trouble = self.trouble(&status, readiness);
             let warning = |obstacle| match obstacle {
-                Some(obstacle) => PrologAnswer::Warning(format!("{trouble}; {obstacle}")),
+                Some(obstacle) => {
+                    PrologAnswer::Warning(Sensitive::of(format_args!("{trouble}; {obstacle}")))
+                }
                 None => PrologAnswer::Warning(trouble.clone()),
             };
             match judge(situation) {
@@ -180,23 +183,25 @@ impl<'a> Prolog<'a> {
         }
     }
 
-    fn trouble(&self, status: &Status, readiness: Readiness) -> String {
+    fn trouble(&self, status: &Status, readiness: Readiness) -> Sensitive {
         let version = or_empty(status.target_version.as_ref());
-        let reason = status.reason.as_deref().unwrap_or_default();
+        let reason = status.reason.clone().unwrap_or_else(|| Sensitive::of(""));
+        let timeout = format_duration(self.cx.settings.prolog_timeout);
         match readiness {
-            Readiness::Ready | Readiness::Unknown => reason.to_owned(),
-            _ if readiness.has_failed() => format!("this node has failed at {version}: {reason}"),
-            _ if self.is_late() => format!(
-                "{version} is still not applied after {}",
-                format_duration(self.cx.settings.prolog_timeout)
-            ),
-            _ => format!("{version} is not applied"),
+            Readiness::Ready | Readiness::Unknown => reason,
+            _ if readiness.has_failed() => {
+                Sensitive::of(format_args!("this node has failed at {version}: {reason}"))
+            }
+            _ if self.is_late() => Sensitive::of(format_args!(
+                "{version} is still not applied after {timeout}"
+            )),
+            _ => Sensitive::of(format_args!("{version} is not applied")),
         }
     }
 
     fn obstacle_to_waiting(&self) -> Option<String> {
         let may_be_in_mid_job =
-            "so the job may have been running for long, and the prolog only notes it";
+            "so the job may already be running, and is neither delayed nor refused";
         match slurm::runs_prologs_at_allocation(self.cx) {
             Ok(true) => self
                 .is_timer_stopped()
@@ -205,7 +210,7 @@ impl<'a> Prolog<'a> {
                 "slurm.conf lacks PrologFlags=Alloc, {may_be_in_mid_job}"
             )),
             Err(error) => Some(format!(
-                "nothing shows PrologFlags=Alloc ({error}), {may_be_in_mid_job}"
+                "PrologFlags=Alloc cannot be confirmed ({error}), {may_be_in_mid_job}"
             )),
         }
     }
@@ -236,7 +241,7 @@ impl<'a> Prolog<'a> {
         match has_one {
             Ok(true) => None,
             Ok(false) => Some(format!(
-                "no more nodes may be given up, as max_refusals is {most}"
+                "no further node may refuse a job, because max_refusals is {most}"
             )),
             Err(error) => Some(error.to_string()),
         }

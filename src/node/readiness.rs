@@ -34,7 +34,7 @@ impl Readiness {
         match status.state {
             State::Unknown => Self::Unknown,
             State::UpToDate => Self::Ready,
-            // A new node's first update only refreshes a record, so a job need not wait for that, or suffer for situation.
+            // A new node's first update only refreshes a record, so a job need not wait for that, or suffer for it.
             _ if target.is_none() || is_held || booted_with == target => Self::Ready,
             State::Applying if status.attempts > 1 => Self::Retrying,
             State::Applying => Self::Applying,
@@ -54,7 +54,7 @@ pub struct Situation {
     pub readiness: Readiness,
     /// Something forbids this prolog to wait or to refuse.
     pub is_powerless: bool,
-    /// No other prolog on this node is waiting ahead of situation.
+    /// No other prolog on this node is waiting ahead of this one.
     pub has_turn: bool,
     pub ticks: u8,
     pub has_seen_a_failure: bool,

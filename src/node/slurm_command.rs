@@ -1,5 +1,6 @@
 //! `slurm prolog` and `slurm epilog`. A failed prolog costs the node, so only a refusal exits 1.
 
+use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use clap::Subcommand;
@@ -18,13 +19,13 @@ use crate::sys::signals;
 
 #[derive(Subcommand, Clone, Copy, PartialEq, Eq)]
 pub enum SlurmCommand {
-    /// Have the published version applied before a job; exits 1 only if this node has failed at it
+    /// Apply the published version before a job starts; exits 1 only if that update fails on this node
     Prolog {
         /// Let the job start after this long, even if the action is still running [default: prolog_timeout, or 50s]
         #[arg(long, value_name = "DURATION")]
         timeout: Option<Timeout>,
     },
-    /// Note the end of a job, and after the last one let the timer tick again
+    /// Record the end of a job, so that an update that waits for it can start
     Epilog,
 }
 
@@ -59,10 +60,10 @@ pub fn run(flags: &SettingFlags, command: SlurmCommand) -> Result<Exit> {
             return Ok(Exit::Failed);
         }
         Ok(PrologAnswer::Warning(warning)) => warning,
-        Err(error) => error.to_string(),
+        Err(error) => Sensitive::of(error),
     };
     cx.log
         .warning(format_args!("Job {job} goes on, although {warning}"));
-    output::warn(warning);
+    output::warn(warning.to_string());
     Ok(Exit::Success)
 }

@@ -1,5 +1,6 @@
 //! All that a node knows of itself at one moment.
 
+use crate::sys::sensitive::Sensitive;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,7 +38,7 @@ pub struct Snapshot {
 #[derive(Serialize, Deserialize)]
 pub struct Fault {
     pub format: Format,
-    pub cause: String,
+    pub cause: Sensitive,
 }
 
 /// The file is under /run, because the fault may be that the disk cannot be written.
@@ -226,8 +227,10 @@ impl Snapshot {
     pub fn with_stored_fault(&self, cx: &Context, status: Status) -> Status {
         if self.fault.is_none()
             && !attempt::is_supervised(&self.facts.record)
-            && let Some(stored) = fault_file(cx).load_if_usable()
+            && let Some(mut stored) = fault_file(cx).load_if_usable()
         {
+            // It is only shown, and every user can read it where it is.
+            stored.cause.trust();
             return status.stopped_by(Some(FailureKind::Local), stored.cause);
         }
         status

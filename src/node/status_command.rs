@@ -1,5 +1,7 @@
 //! `status`. It takes no lock, so that it never makes a tick miss its turn.
 
+use crate::sys::sensitive;
+use crate::sys::sensitive::Sensitive;
 use std::fmt::Write;
 
 use serde::Serialize;
@@ -24,7 +26,7 @@ use crate::update::decision::Goal;
 struct Json<'a> {
     #[serde(flatten)]
     status: &'a Status,
-    last_output: &'a [String],
+    last_output: Vec<&'a str>,
     recent_failures: &'a [Incident],
 }
 
@@ -56,14 +58,13 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
     recent.retain(|incident| now.since(incident.last_failed_at) < RECENT);
 
     if json {
-        let last_output = failure.map_or(&[][..], |failure| &failure.last_output);
         output::json(&Json {
             status: &status,
-            last_output,
+            last_output: last_output(failure),
             recent_failures: &recent,
         })?;
     } else {
-        output::lines(&render(&status, failure, &recent, now))?;
+        output::lines(&sensitive::show(|| render(&status, failure, &recent, now)))?;
     }
     Ok(match status.state {
         _ if matches!(node.fault, Some(Error::Local { .. })) => Exit::LocalState,
@@ -108,8 +109,8 @@ fn render(
         }
     };
     // A pause and the last failure have rows of their own.
-    let is_problem = |reason: &String| {
-        status.state != State::Paused && failure.is_none_or(|failure| failure.reason != *reason)
+    let is_problem = |reason: &&Sensitive| {
+        status.state != State::Paused && failure.is_none_or(|failure| failure.reason != **reason)
     };
 
     row(
@@ -121,20 +122,20 @@ fn render(
         Some(shown(&status.applied_version).unwrap_or_else(|| "none".to_owned())),
     );
     row("Applying", shown(&status.applying_version));
-    row("Activity", status.activity.clone());
+    row("Activity", shown(&status.activity));
     row("Deadline", status.deadline.map(ahead));
     row("Attempts", Some(status.attempts.to_string()));
     row("Next retry", status.next_retry_at.map(retry));
     row("Pause", shown(&status.pause));
-    row("Problem", status.reason.clone().filter(is_problem));
+    row("Problem", shown(&status.reason.as_ref().filter(is_problem)));
     row(
         "Drift",
         problems(status.drift()).map(|text| format!("{text}; see `mounts`")),
     );
     if let Some(failure) = failure {
         row("Failed at", Some(failure.at.to_string()));
-        row("Last error", Some(failure.reason.clone()));
-        for (index, line) in failure.last_output.iter().enumerate() {
+        row("Last error", Some(failure.reason.to_string()));
+        for (index, line) in last_output(Some(failure)).iter().enumerate() {
             row(
                 if index == 0 { "Last output" } else { "" },
                 Some(format!("| {line}")),
@@ -163,4 +164,10 @@ fn render(
 
 fn shown(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
+}
+
+/// Empty for an ordinary user.
+fn last_output(failure: Option<&Failure>) -> Vec<&str> {
+    let lines = failure.into_iter().flat_map(|failure| &failure.last_output);
+    lines.filter_map(Sensitive::shown_if_private).collect()
 }

@@ -11,6 +11,7 @@ use crate::common::settings::Action;
 use crate::mounts::state::{self, MountState};
 use crate::node::{closing, failures};
 use crate::sys;
+use crate::sys::sensitive::Sensitive;
 use crate::update::child::Ending;
 use crate::update::facts::Facts;
 use crate::update::record::Attempt;
@@ -26,7 +27,7 @@ pub struct StockRun<'a> {
 pub enum EarlyResult {
     /// Chef has applied the version, and no mount is owed.
     Applied,
-    Failed(Incident),
+    Failed(Box<Incident>),
 }
 
 impl<'a> StockRun<'a> {
@@ -61,15 +62,15 @@ impl<'a> StockRun<'a> {
             let failure = Failure {
                 at: sys::now(),
                 kind: Some(FailureKind::Chef),
-                reason: format!("Chef failed: {cause}"),
-                cause: Some(cause),
+                reason: Sensitive::new("Chef failed", format!("Chef failed: {cause}")),
+                cause: Some(Sensitive::new("Chef failed", cause)),
                 last_output: Vec::new(),
             };
-            return Some(EarlyResult::Failed(failures::incident(
+            return Some(EarlyResult::Failed(Box::new(failures::incident(
                 cx,
                 self.attempt,
                 &failure,
-            )));
+            ))));
         }
         if !evidence.is_success() {
             return None;

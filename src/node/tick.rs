@@ -1,5 +1,6 @@
 //! The tick: what `check` and `mounts mend` do, from top to bottom.
 
+use crate::sys::sensitive::Sensitive;
 use std::fmt::Display;
 
 use crate::common::context::Context;
@@ -19,12 +20,13 @@ use crate::update::{attempt, checkpoint};
 #[must_use]
 pub enum Outcome {
     Success,
-    Failure(Exit, String),
+    Failure(Exit, Sensitive),
 }
 
 /// Each pass reads the node afresh and decides once. The goal only narrows, so there are at most
 /// three passes: update, mend, report. The caller holds the lock.
 pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
+    let is_heartbeat = heartbeat::begin(cx);
     closing::close_killed_work(cx)?;
     jobs::drop_ended_notes(cx)?;
     let mut outcome = Outcome::Success;
@@ -32,10 +34,11 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
         let mut node = Snapshot::read(cx)?; // the trigger and the checkpoint: 20 s each
         node.log_inputs(cx);
         node.write_fstab_and_ledger(cx)?;
+        let finish = |why| report(cx, &node, &goal, why, is_heartbeat);
 
         let work = match decide(&node.facts, &goal, sys::now()) {
             Decision::Start(work) => work, // an update or a mend
-            Decision::Rest(why) => return Ok(outcome.then(report(cx, &node, &goal, why)?)),
+            Decision::Rest(why) => return Ok(outcome.then(finish(why)?)),
             Decision::Adopt(version) => {
                 attempt::adopt(cx, &version)?;
                 goal = Goal::Report;
@@ -44,7 +47,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
         };
         let (plan, _claim) = match admit(cx, &node, &goal, work)? {
             Admission::Go(plan, claim) => (plan, claim),
-            Admission::Held(why) => return Ok(outcome.then(report(cx, &node, &goal, why)?)),
+            Admission::Held(why) => return Ok(outcome.then(finish(why)?)),
         };
 
         let checkpoint = checkpoint::stage(cx, plan.work.version())?;
@@ -73,7 +76,13 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
 }
 
 /// Writes the report and the metrics, and says how the last pass came out.
-fn report(cx: &Context, node: &Snapshot, goal: &Goal, why: Rest) -> Result<Outcome> {
+fn report(
+    cx: &Context,
+    node: &Snapshot,
+    goal: &Goal,
+    why: Rest,
+    is_heartbeat: bool,
+) -> Result<Outcome> {
     if !matches!(why, Rest::NothingPublished | Rest::UpToDate(_)) {
         cx.log.stop_holding_back();
     }
@@ -81,14 +90,16 @@ fn report(cx: &Context, node: &Snapshot, goal: &Goal, why: Rest) -> Result<Outco
         cx.log.info(format_args!("Decision: {why}"));
     }
     let outcome = Outcome::of_rest(cx, node, goal, &why);
-    heartbeat::probe_if_due(cx, node, goal.is_first());
+    if is_heartbeat && goal.is_first() {
+        heartbeat::probe_unless_job(cx, node);
+    }
     reporter::report(cx, node.status(cx, &Decision::Rest(why)))?;
     Ok(outcome)
 }
 
 impl Outcome {
     pub fn failed(cause: impl Display) -> Self {
-        Self::Failure(Exit::Failed, cause.to_string())
+        Self::Failure(Exit::Failed, Sensitive::of(cause))
     }
 
     /// Keeps the first failure.
@@ -104,13 +115,13 @@ impl Outcome {
         const RESUME: &str = "run `pcluster-check-update resume` first";
         if let Some(fault) = &node.fault {
             if goal.is_first() {
-                return Self::Failure(fault.exit(), fault.to_string());
+                return Self::Failure(fault.exit(), Sensitive::of(fault));
             }
             cx.log.warning(fault);
         }
         match (why, goal) {
             (Rest::Held(Hold::UnreadableGate(cause)), _) => {
-                Self::Failure(Exit::SharedStorage, cause.clone())
+                Self::Failure(Exit::SharedStorage, Sensitive::of(cause))
             }
             (Rest::Held(Hold::Job), Goal::Forced) => {
                 Self::failed("--force does not override a running job; wait for its end")
@@ -137,10 +148,12 @@ impl Outcome {
                     .facts
                     .open_attempt()
                     .and_then(|attempt| attempt.last_failure.as_ref());
-                Self::failed(format_args!(
-                    "the update is still failing: {}",
-                    failure.map_or("", |failure| &failure.reason)
-                ))
+                failure.map_or(Self::Success, |failure| {
+                    Self::failed(format_args!(
+                        "the update is still failing: {}",
+                        failure.reason
+                    ))
+                })
             }
             _ => Self::Success,
         }

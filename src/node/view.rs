@@ -92,7 +92,10 @@ pub fn status(
     if facts.is_trigger_gone() {
         status.explain(None, TRIGGER_IS_GONE);
     } else if *decision == Decision::Rest(Rest::AwaitFinalize) {
-        status.explain(None, "the boot's finalize is still running");
+        status.explain(
+            None,
+            "the bootstrap's last Chef run, finalize, is still running",
+        );
     } else if let Some(hold) = hold {
         status.explain(None, hold);
     } else if !is_supervised && attempt.is_some_and(|attempt| attempt.run().is_some()) {

@@ -1,5 +1,7 @@
 //! What a tick does while its child runs: it reports progress, and cuts a mend off for a new version.
 
+use crate::cluster::status::ACTION_IS_RUNNING;
+use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +39,7 @@ const MAX_ACTIVITY_BYTES: usize = 256;
 pub struct Activity {
     pub format: Format,
     pub action: ProcessIdentity,
-    pub text: Option<String>,
+    pub text: Option<Sensitive>,
 }
 
 pub fn activity_file(cx: &Context) -> RecordFile<Activity> {
@@ -123,8 +125,13 @@ impl<'a> Watch<'a> {
     /// Stores what Chef is doing, or else the child's last words.
     fn note_activity(&mut self, output: &Transcript) {
         let (of_chef, last_lines) = (self.read_chef_log().activity(), output.last_lines());
+        let own_words = if of_chef.is_some() {
+            "Chef is running"
+        } else {
+            ACTION_IS_RUNNING
+        };
         let text = of_chef.as_deref().or(last_meaningful(&last_lines));
-        let text = text.map(|text| shorten(text, MAX_ACTIVITY_BYTES));
+        let text = text.map(|text| Sensitive::new(own_words, shorten(text, MAX_ACTIVITY_BYTES)));
         if text != self.activity.text {
             self.activity.text = text;
             // Only `status` reads this, so a failure is of no consequence.

@@ -5,6 +5,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -35,6 +36,7 @@ pub struct Writer {
     owner: Option<(u32, u32)>,
     durable: bool,
     contended: bool,
+    modified_at: Option<SystemTime>,
 }
 
 pub const PUBLIC: Writer = Writer {
@@ -42,6 +44,7 @@ pub const PUBLIC: Writer = Writer {
     owner: None,
     durable: true,
     contended: false,
+    modified_at: None,
 };
 pub const PRIVATE: Writer = Writer {
     mode: 0o600,
@@ -85,6 +88,22 @@ impl Writer {
         }
     }
 
+    /// The same writer, for a file that only its owner may read.
+    pub fn private(self) -> Self {
+        Self {
+            mode: PRIVATE.mode,
+            ..self
+        }
+    }
+
+    /// The same writer, for a file that must seem no newer than it was.
+    pub fn dated(self, time: SystemTime) -> Self {
+        Self {
+            modified_at: Some(time),
+            ..self
+        }
+    }
+
     pub fn replace(self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.stage(path, bytes)?.commit()
     }
@@ -107,6 +126,9 @@ impl Writer {
             fchown(&*file, Some(uid), Some(gid))?;
         }
         file.set_permissions(Permissions::from_mode(self.mode))?;
+        if let Some(time) = self.modified_at {
+            file.set_modified(time)?;
+        }
         if self.durable {
             file.sync_all()?;
         }

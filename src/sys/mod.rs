@@ -8,6 +8,7 @@ pub mod process;
 pub mod program;
 #[allow(unsafe_code)]
 pub mod raw;
+pub mod sensitive;
 pub mod signals;
 pub mod stream;
 mod stuck;

@@ -1,6 +1,9 @@
 //! Pipes and terminals, which may stop moving at any time.
 
 use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -24,6 +27,23 @@ pub fn ready_by(fd: impl AsFd, events: PollFlags, deadline: Instant) -> bool {
 
 pub fn same_file(a: impl AsFd, b: impl AsFd) -> bool {
     matches!((fstat(a), fstat(b)), (Ok(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+}
+
+/// Whether stdout or stderr leads to systemd's journal, which more users than root may read.
+pub fn is_journal() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    let leads_there = |fd: BorrowedFd| {
+        let peer = fd
+            .try_clone_to_owned()
+            .and_then(|fd| UnixStream::from(fd).peer_addr());
+        peer.is_ok_and(|peer| {
+            peer.as_pathname()
+                .is_some_and(|path| path.to_string_lossy().contains("/systemd/journal"))
+        })
+    };
+    *ANSWER.get_or_init(|| {
+        leads_there(std::io::stdout().as_fd()) || leads_there(std::io::stderr().as_fd())
+    })
 }
 
 /// Output that is dropped when nobody reads it, because a deadline cannot wait for a pager.

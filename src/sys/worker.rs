@@ -3,6 +3,7 @@
 //! A thread is not enough: closing an NFSv4 file can block past SIGKILL, and the process, its lock
 //! and its caller's pipe would stay with it.
 
+use crate::sys::sensitive;
 use std::ffi::CStr;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
@@ -48,7 +49,7 @@ pub struct Sender(PipeWriter);
 impl Sender {
     pub fn send<T: Serialize>(&mut self, result: io::Result<T>) {
         let result = result.map_err(|error| (error.raw_os_error(), error.to_string()));
-        if let Ok(mut line) = serde_json::to_vec(&result) {
+        if let Ok(mut line) = sensitive::keep_both(|| serde_json::to_vec(&result)) {
             line.push(b'\n');
             // A failure means that the parent has stopped listening.
             let _ = self.0.write_all(&line);

@@ -233,7 +233,9 @@ impl fmt::Display for Ending {
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
             Self::TimedOut(limit) => write!(f, "timed out after {}", format_duration(*limit)),
             Self::Interrupted(signal) => write!(f, "was interrupted by {signal}"),
-            Self::Superseded(version) => write!(f, "gave way to {version}"),
+            Self::Superseded(version) => {
+                write!(f, "was stopped, because {version} has been published")
+            }
             Self::NeverFinished => f.write_str("was interrupted and never finished"),
         }
     }

@@ -212,9 +212,9 @@ impl fmt::Display for Rest {
                 f,
                 "do nothing, because the node is up to date with {version}"
             ),
-            Self::AwaitFinalize => {
-                f.write_str("wait, because the boot's finalize is still running")
-            }
+            Self::AwaitFinalize => f.write_str(
+                "wait, because the bootstrap's last Chef run, finalize, is still running",
+            ),
             Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
             Self::MendHeld(hold) => write!(f, "do nothing, because the mend is {hold}"),
             Self::MountsWrong => {

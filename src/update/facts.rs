@@ -3,6 +3,7 @@
 use crate::common::hold::{Hold, Pause};
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::checkpoint::Checkpoint;
 use crate::update::record::{Attempt, Phase, Record};
@@ -147,16 +148,19 @@ impl Facts {
     }
 
     /// Why the node has failed, if it owes a mount that no mend has made.
-    pub fn mounts_failure(&self) -> Option<String> {
+    pub fn mounts_failure(&self) -> Option<Sensitive> {
         let owed = &self.owed_mounts;
         let serious = owed.serious.as_ref()?;
         if owed.is_mendable
             && let Some(mend) = &self.record.mend
             && let Some(failure) = &mend.last_failure
         {
-            return Some(format!("{serious}; the mend failed: {}", failure.reason));
+            return Some(Sensitive::of(format_args!(
+                "{serious}; the mend failed: {}",
+                failure.reason
+            )));
         }
-        owed.is_stuck.then(|| serious.clone())
+        owed.is_stuck.then(|| Sensitive::of(serious))
     }
 
     /// What holds a node that lacks no mount, and only has one too many.
@@ -176,8 +180,8 @@ impl Facts {
                 .as_ref()
                 .and_then(|mend| mend.last_failure.as_ref())
             {
-                Some(failure) => format!("{extra}; {}", failure.reason),
-                None => extra.clone(),
+                Some(failure) => Sensitive::of(format_args!("{extra}; {}", failure.reason)),
+                None => Sensitive::of(extra),
             },
         ))
     }

@@ -96,7 +96,7 @@ pub struct Run {
     pub supervisor: ProcessIdentity,
     pub chef_log: Option<LogMark>,
     /// Release 0.3 recorded an attempt before its last look at the gate, and then set this.
-    #[serde(default, skip_serializing)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_at_gate: bool,
 }
 

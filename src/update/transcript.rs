@@ -106,7 +106,7 @@ impl Transcript {
     fn log_line(&mut self, log: &Log) {
         let line = String::from_utf8_lossy(&self.unfinished_line);
         let line = line.trim_end_matches('\r');
-        self.logged_bytes += log.info(format_args!("[action] {line}"));
+        self.logged_bytes += log.action_output(line);
         self.lines.push(line.to_owned());
         self.unfinished_line.clear();
     }

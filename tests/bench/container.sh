@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: container.sh systemd PERIOD_SECONDS CHEF_MS | noise | hooks | period | spread | mpi-node NUMBER
+# usage: container.sh systemd | noise | hooks | period | spread | mpi-node NUMBER
 # The benchmarks that need a real systemd. `run` starts this inside a container.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
@@ -17,22 +17,36 @@ stock_unit() {
     printf '[Timer]\nOnActiveSec=100ms\nOnUnitActiveSec=100ms\nAccuracySec=10ms\n' >"/etc/systemd/system/$1.timer"
 }
 
-# A job with a step on this node, as the safety tick finds it.
+# A job's step on this node, as a heartbeat finds it.
+start_step() {
+    ln -sf /bin/sleep /slurmstepd
+    (exec -a 'slurmstepd: [1.batch]' /slurmstepd infinity) &
+}
+
 start_job() {
     echo '{"during_jobs": "wait"}' >"$config"
-    cp /bin/sleep /slurmstepd
-    (exec -a 'slurmstepd: [1.batch]' /slurmstepd infinity) &
+    start_step
     "$hooks/prolog.sh"
 }
 
-# What ends the sleep is all that differs from a safety tick, so the next tick is one.
-safety_ticks() {
+# Each of these ticks is a heartbeat. Under "wait", the restart also ends the service's sleep.
+heartbeats() {
     for _ in {1..10}; do
+        make_heartbeat_due
         systemctl restart --no-block "$service"
         sleep 0.2
     done
 }
-restarts_of_true() { service=true.service safety_ticks; }
+restarts_of_true() { service=true.service heartbeats; }
+
+# usage: lost_for_a_heartbeat LOST_FOR_TRUE; the helpers' own share is taken out, by way of a unit whose tick is known.
+lost_for_a_heartbeat() {
+    local round
+    for ((round = 0; round < rounds; round++)); do
+        echo $((($(heartbeats | "$work/noise") - $(restarts_of_true | "$work/noise")) / 10 + $1))
+    done >/tmp/heartbeat
+    median /tmp/heartbeat
+}
 
 # A node that has just booted with v1, and whose first tick adopts it.
 first_tick() { systemctl start "$service" && sleep 0.2; }
@@ -49,7 +63,7 @@ boot() {
 end_job() {
     "$hooks/epilog.sh"
     pkill slurmstepd
-    rm "$config"
+    rm -f "$config"
 }
 
 # usage: schedule UNIT CALENDAR; outranks every other drop-in.
@@ -113,27 +127,22 @@ case $1 in
 systemd)
     for ((round = 0; round < rounds; round++)); do boot && cpu_microseconds_of first_tick; done >/tmp/first
     [[ ! -s /runs ]]
-    medians cpu_microseconds "$name" true baseline | awk -v first="$(median /tmp/first)" -v period="$2" -v chef="$3" '
-        function hour(ticks,  ours, theirs) {
-            ours = (first + (ticks - 1) * $1) / 1e6; theirs = (chef * 1000 + ticks * $3) / 1e6
-            printf "first hour, %d ticks: this program %.2f s, baseline %.2f s, %.1f times less\n", ticks, ours, theirs, theirs / ours }
+    medians cpu_microseconds "$name" true baseline | awk -v first="$(median /tmp/first)" '
         { printf "CPU time of a whole tick: this program %.1f ms, /bin/true %.1f ms, baseline %.1f ms\n", $1 / 1000, $2 / 1000, $3 / 1000
-        printf "%.2f times /bin/true; the tick that adopts: %.1f ms\n", $1 / $2, first / 1000
-        hour(3600 / period); hour(60) }'
+        printf "%.2f times /bin/true; the tick that adopts: %.1f ms\n", $1 / $2, first / 1000 }'
     journalctl --sync
     echo "journal lines for $(ticks) ticks: $(journalctl --quiet --unit "$service" | wc -l)"
     ;;
 noise)
     lost=$(medians lost_microseconds "$name" true baseline)
+    read -r _ true_lost _ <<<"$lost"
     shorten_timer 1h
     systemctl start "$timer"
+    start_step
+    lost+=" $(lost_for_a_heartbeat "$true_lost")"
+    pkill slurmstepd
     start_job
-    # systemctl's own share is taken out, by way of a unit whose tick is known.
-    read -r _ true_lost _ <<<"$lost"
-    for ((round = 0; round < rounds; round++)); do
-        echo $((($(safety_ticks | "$work/noise") - $(restarts_of_true | "$work/noise")) / 10 + true_lost))
-    done >/tmp/safety
-    echo "microseconds lost: $lost $(median /tmp/safety)"
+    echo "microseconds lost: $lost $(lost_for_a_heartbeat "$true_lost")"
     ;;
 hooks)
     "$work/hyperfine" --shell=none --warmup 20 --runs 500 --export-json /tmp/hooks.json "$hooks"/{prolog,epilog}.sh &>/dev/null
@@ -150,11 +159,13 @@ hooks)
     echo "ticks in 5 s of a job, with a timer of 100 ms: $(($(ticks) - before))"
     ;;
 period)
+    install -D /dev/null "/etc/systemd/system/$timer.d/aligned-timer.conf"
+    systemctl daemon-reload
     : >"$log"
     systemctl start "$timer"
     # Asleep, so that no polling wakes systemd early.
     sleep 420
-    echo "seconds between the default timer's ticks: $(tick_times | awk 'NR > 1 { printf "%.1f ", ($1 - last + 86400) % 86400 } { last = $1 }')"
+    echo "seconds between the ticks of the stock schedule: $(tick_times | awk 'NR > 1 { printf "%.1f ", ($1 - last + 86400) % 86400 } { last = $1 }')"
     ;;
 spread)
     schedule "$name" '*:*:0/3'
@@ -167,7 +178,7 @@ mpi-node)
     # `run` sends a unit and its schedule, or `wait`, or `quiet`.
     while read -r unit calendar <"$work/orders.$2" && [[ $unit != end ]]; do
         systemctl stop {"$name",baseline}.timer
-        [[ ! -e $config ]] || end_job
+        ! pgrep slurmstepd >/dev/null || end_job
         rm -f /etc/systemd/system/*.timer.d/zzz.conf
         systemctl daemon-reload
         case $unit in
@@ -175,6 +186,11 @@ mpi-node)
         quiet) ;;
         *) schedule "$unit" "$calendar" && systemctl start "$unit.timer" ;;
         esac
+        # One of the job's 16 ticks is a heartbeat, where a real node has one in 30.
+        if [[ $unit == "$name" ]]; then
+            start_step
+            { sleep 2.5 && make_heartbeat_due; } &
+        fi
         echo ready >"$work/answers.$2"
     done
     ;;

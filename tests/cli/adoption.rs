@@ -142,10 +142,10 @@ fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
         CHEF_LOG,
         log("finalize", chef.pid().cast_unsigned(), "INFO: busy"),
     );
-    node.check().exits(0).prints("finalize is still running");
+    node.check().exits(0).prints("finalize, is still running");
     assert_keys(
         &node.json(REPORT),
-        json!({"state": "pending", "reason": "the boot's finalize is still running"}),
+        json!({"state": "pending", "reason": "the bootstrap's last Chef run, finalize, is still running"}),
     );
     assert!(!ran_chef(&node));
     node.set(json!({"node_bootstrap_timeout": "50s"}));

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::harness::*;
 
 const FAIL: &str = r#"cat "$FIXTURES/chef/failed.log""#;
-const CAUSE: &str = "action exited with status 0, but Chef failed: mount[/data]: mount.nfs: access denied by server";
+const CAUSE: &str = "Chef failed: mount[/data]: mount.nfs: access denied by server";
 
 fn tick(old_log: Option<&str>, action: &str) -> Ran {
     let node = Node::new();

@@ -120,7 +120,7 @@ pub fn steps(node: &Node) -> Vec<String> {
     tick_with_fault(node, "");
     let mut names = node.lines("trace");
     // It is written only if the action is slow.
-    names.retain(|name| !name.ends_with("activity.json"));
+    names.retain(|name| !name.contains(".activity."));
     let numbered = |(index, name): (usize, &String)| {
         format!(
             "{} {name}",
@@ -179,7 +179,7 @@ fn a_kill_at_any_step_is_followed_by_convergence() {
                 tick_with_fault(&node, &format!("kill {step}")).exits(-9);
                 assert_converges(&node, version, &context);
                 // The first report is written while Chef runs, and an unfinished run is rightly repeated.
-                let in_chef = step.starts_with("1 ") && step.ends_with("n1.json");
+                let in_chef = step.starts_with("1 ") && step.contains(" n1.");
                 if !fails_now && version == "v2" && !in_chef {
                     let mounts_of_b = node
                         .lines("mount-calls")
@@ -213,9 +213,9 @@ fn a_full_disk_at_any_write_loses_nothing() {
             let node = scenario(failed_before, fails_now);
             let old_checkpoint = node.read(CHECKPOINT);
             let ran = tick_with_fault(&node, &format!("full {step}"));
-            if ["n1.json", "last-report.json", "failures.json", ".swept"]
+            if [" n1.", " last-report.", " failures.", " .swept"]
                 .iter()
-                .any(|it| step.ends_with(it))
+                .any(|it| step.contains(it))
             {
                 ran.exits(fails_now.into());
             } else if index < action_end {

@@ -9,8 +9,13 @@ fn healthy() -> Node {
     node.mkdir("run/systemd/system");
     node.script(
         "bin/systemctl",
-        r#"read -r answer <"$3"; echo "$3=$answer""#,
+        r#"[ $1 != cat ] || exec /bin/cat timer drop-in; read -r answer <"$3"; echo "$3=$answer""#,
     );
+    node.write(
+        "timer",
+        include_str!("../../units/pcluster-check-update.timer"),
+    );
+    node.write("drop-in", include_str!("../../units/aligned-timer.conf"));
     node.write("ActiveState", "active\n");
     runs_program(&node, PROGRAM);
     node
@@ -171,4 +176,29 @@ fn old_reports_are_pointed_out_and_their_removal_is_logged() {
         .exits(0);
     assert_has(&head.read(LOG), "old[0-99]");
     assert!(!head.run(&["doctor"]).stdout.contains("fleet prune"));
+}
+
+#[test]
+fn a_schedule_other_than_the_aligned_one_is_warned_of() {
+    let node = healthy();
+    let aligned = node.read("drop-in");
+    for (drop_in, detail) in [
+        (String::new(), "not the aligned one"),
+        (
+            format!("{aligned}RandomizedDelaySec=30"),
+            "RandomizedDelaySec=30",
+        ),
+        (
+            "OnActiveSec=\nOnCalendar=*-*-* *:*:00\nAccuracySec=1us\n".to_owned(),
+            "daylight saving time",
+        ),
+    ] {
+        node.write("drop-in", drop_in);
+        let warnings = graded(&doctor(&node).exits(0), "warning");
+        let schedule = warnings
+            .iter()
+            .find(|check| check["name"] == "schedule")
+            .unwrap();
+        assert_has(schedule["detail"].as_str().unwrap(), detail);
+    }
 }

@@ -91,7 +91,10 @@ fn the_files_of_vanished_nodes_go_after_30_days() {
         node.backdate(&format!("{HISTORY}/{name}.json"), days * 86400);
     }
     fail(&node, "v2", "x");
-    assert_eq!(node.list(HISTORY), [".swept", "n1.json", "recent.json"]);
+    assert_eq!(
+        node.list(HISTORY),
+        [".swept", "n1.json", "n1.root", "recent.json"]
+    );
     node.run(&["fleet", "history"])
         .exits(0)
         .complains("cannot read the history of recent");

@@ -1,6 +1,8 @@
 //! The log, and the action's output in it.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use chrono::{NaiveDateTime, TimeDelta, Utc};
 
@@ -52,7 +54,10 @@ fn quiet_prints_only_errors() {
         .exits(1)
         .complains(" - [ERROR] attempt 1 at v1 failed");
     assert_eq!((ran.stdout.as_str(), ran.stderr.lines().count()), ("", 1));
-    assert_has(&node.read(LOG), &ran.stderr);
+    assert_has(
+        &node.read(LOG),
+        ran.stderr.trim_end_matches(" (root sees more)\n"),
+    );
 }
 
 #[test]
@@ -102,16 +107,19 @@ fn gigabytes_of_output_take_little_memory_and_disk_and_keep_both_ends() {
         node.action(&format!(
             "echo first; {flood}; echo; grep VmHWM /proc/$PPID/status >peak; echo last; false"
         ));
-        node.run(&["--quiet"])
-            .exits(1)
-            .complains("status 1: last\n");
+        node.run(&["--quiet"]).exits(1);
         let log = node.read(LOG);
         assert!(
             log.len() <= (2 << 20) + (256 << 10),
             "{flood}: {}",
             log.len()
         );
-        for part in ["[action] first\n", "are omitted here\n", "[action] last\n"] {
+        for part in [
+            "[action] first\n",
+            "are omitted here\n",
+            "[action] last\n",
+            "status 1: last\n",
+        ] {
             assert!(log.contains(part), "{flood}: {part}");
         }
         assert!(log.lines().all(|line| !parse(line).1.is_empty()));
@@ -177,5 +185,58 @@ fn idle_ticks_can_be_left_out_of_the_log() {
         node.check().exits(code);
         assert_has(&node.lines(LOG)[0], "Update check started");
         node.remove(LOG);
+    }
+}
+
+#[test]
+fn the_log_is_closed_to_others_but_keeps_a_sites_mode_and_link() {
+    let node = Node::with_applied("v1");
+    assert_eq!(node.mode(LOG), 0o600);
+    node.write("elsewhere", "");
+    node.chmod("elsewhere", 0o664);
+    node.remove(LOG);
+    std::os::unix::fs::symlink(node.path("elsewhere"), node.path(LOG)).unwrap();
+    node.check().exits(0);
+    assert_eq!(
+        (node.mode("elsewhere"), node.lines("elsewhere").len()),
+        (0o660, 6)
+    );
+
+    node.mkfifo("fifo");
+    node.chmod("fifo", 0o666);
+    let _reader = File::options()
+        .read(true)
+        .write(true)
+        .open(node.path("fifo"))
+        .unwrap();
+    node.run(&["--log-file", &node.text_path("fifo")]).exits(0);
+    assert_eq!(node.mode("fifo"), 0o666);
+}
+
+#[test]
+fn the_journal_gets_none_of_the_actions_output_from_any_command() {
+    let node = Node::new();
+    node.publish("v1");
+    node.action(DENIED);
+    node.mkdir("run/systemd/journal");
+    let socket = node.path("run/systemd/journal/stdout");
+    let journal = UnixListener::bind(&socket).unwrap();
+    for command in [
+        "check",
+        "status",
+        "status --json",
+        "fleet",
+        "fleet history --json",
+        "doctor",
+    ] {
+        let stream = OwnedFd::from(UnixStream::connect(&socket).unwrap());
+        run(node
+            .command(&command.split(' ').collect::<Vec<_>>())
+            .stdout(stream));
+        let text = std::io::read_to_string(journal.accept().unwrap().0).unwrap();
+        assert!(
+            text.contains("status 32") && !text.contains("denied"),
+            "{text}"
+        );
     }
 }

@@ -15,6 +15,7 @@ mod harness;
 mod heartbeat;
 mod history;
 mod host;
+mod interface;
 mod late_script;
 mod log;
 mod mounts;

@@ -146,7 +146,7 @@ fn each_shape_of_failure_gives_its_cause() {
     for (log, rest, cause) in cases {
         let node = node_logging(&log, rest);
         node.check().exits(1);
-        let report = node.json(REPORT);
+        let report = node.run(&["fleet", "--json"]).json()["nodes"][0].take();
         assert_eq!(
             (&report["state"], &report["failure_kind"]),
             (&json!("failed"), &json!("chef")),
@@ -223,8 +223,9 @@ fn the_head_node_hears_what_chef_is_doing() {
     );
     let _tick = node.start_blocked(&mut node.command(&[]));
     wait_until("it reports", || {
-        node.exists(REPORT) && node.json(REPORT)["activity"] == "retrying mount[/a]"
+        node.exists(REPORT) && node.json(REPORT)["activity"] == "Chef is running (root sees more)"
     });
+    node.run(&["fleet"]).prints("retrying mount[/a]");
     let time = |value: &serde_json::Value| {
         chrono::DateTime::parse_from_rfc3339(value.as_str().unwrap()).unwrap()
     };
@@ -234,7 +235,7 @@ fn the_head_node_hears_what_chef_is_doing() {
 }
 
 #[test]
-fn an_emptied_trigger_mends_no_failure_and_a_missing_one_is_unknown() {
+fn an_emptied_trigger_clears_no_failure_and_a_missing_one_is_unknown() {
     let node = Node::with_applied("v1");
     node.configure(json!({"metrics_file": node.path("metrics")}));
     node.publish("");

@@ -17,7 +17,7 @@ fn a_node_reports_each_stage_of_an_update() {
     wait_until("it reports", || node.json(REPORT)["state"] == "applying");
     node.release();
     tick.wait().exits(1);
-    let reason = "action exited with status 32: mount.nfs: access denied";
+    let reason = "action exited with status 32 (root sees more)";
     assert_keys(
         &node.json(REPORT),
         json!({"state": "failed", "target_version": "v1", "attempts": 1, "reason": reason}),

@@ -52,8 +52,8 @@ fn a_driver_goes_on_without_its_terminal_and_a_dead_one_shows() {
     assert_eq!(has_driver(), true);
     driver.kill();
     assert_eq!(has_driver(), false);
-    head.run(&["fleet"]).prints("it has no driver");
-    head.run(&["doctor"]).prints("it has no driver");
+    head.run(&["fleet"]).prints("no driver is running");
+    head.run(&["doctor"]).prints("no driver is running");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn rewriting_the_trigger_with_the_same_version_keeps_the_gate() {
     for text in ["", "v1"] {
         head.publish(text);
         head.run(&["fleet"])
-            .prints("The rollout of the next version is open");
+            .prints("The rollout of the next version is under way");
     }
     driver.kill();
     let driver = Running::start(&mut head.command(&["rollout", "resume"]));
@@ -193,8 +193,9 @@ fn no_kill_of_a_start_that_is_held_takes_a_node_past_a_halt() {
     let (whole, steps) = play("");
     whole.exits(0).prints("is taken back");
     assert_eq!(
-        steps, ["remove last-report.json"; 2],
-        "it wrote no record and no checkpoint"
+        steps[2..],
+        ["remove last-report.json"; 2],
+        "after the heartbeat's note, it wrote no record and no checkpoint"
     );
     for (index, step) in steps.iter().enumerate() {
         let count = steps[..=index].iter().filter(|it| *it == step).count();

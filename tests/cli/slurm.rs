@@ -91,8 +91,12 @@ fn only_a_failed_update_fails_the_prolog_and_the_backoff_holds() {
     for _ in 0..16 {
         prolog(&node, 1)
             .exits(1)
-            .complains("has failed at v2: action exited with status 32: mount.nfs: access denied");
+            .complains("has failed at v2: action exited with status 32");
     }
+    assert_has(
+        &node.read(LOG),
+        "has failed at v2: action exited with status 32: mount.nfs: access denied",
+    );
     assert_eq!(node.runs().len(), 15);
     node.run(&["pause"]).exits(0);
     prolog(&node, 1).exits(0);
@@ -261,7 +265,7 @@ fn without_alloc_a_prolog_only_notes_its_job() {
 }
 
 #[test]
-fn a_refusal_needs_slurmctlds_word_and_a_place() {
+fn a_refusal_needs_slurmctlds_word_and_a_slot() {
     let node = applied();
     node.publish("v2");
     let node = failed(node);
@@ -287,7 +291,7 @@ fn a_refusal_needs_slurmctlds_word_and_a_place() {
     let runs = node.runs().len();
     prolog(&node, 3)
         .exits(0)
-        .complains("no more nodes may be given up");
+        .complains("no further node may refuse a job");
     assert_eq!(node.runs().len(), runs, "the job did not start at once");
 }
 
@@ -328,7 +332,8 @@ fn a_node_in_a_long_retry_counts_as_failed() {
     let node = failed(node);
     node.action(BLOCK);
     let _retry = node.start_blocked(&mut node.command(&[]));
-    prolog(&node, 1).exits(1).complains("access denied");
+    prolog(&node, 1).exits(1);
+    assert_has(node.lines(LOG).last().unwrap(), "access denied");
 }
 
 #[test]

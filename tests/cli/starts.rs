@@ -127,7 +127,7 @@ fn a_mend_gives_way_to_a_new_version_and_has_not_failed() {
             node.release();
         }
         tick.wait().exits(0).prints(if is_cut_off {
-            "The mend gave way to v3"
+            "The mend was stopped, because v3 has been published"
         } else {
             "leaving /c, because v3"
         });
@@ -171,9 +171,11 @@ fn the_prolog_refuses_as_soon_as_chef_has_failed_and_records_why() {
     block_after_chef(&node);
     node.update("v2", &vec![("fs-b", "/b")], EXISTING);
     node.fault("mount[/b] fail");
-    prolog(&node, 1)
-        .exits(1)
-        .complains("mount[/b]: access denied");
+    prolog(&node, 1).exits(1);
+    assert_has(
+        &node.read(LOG),
+        "has failed at v2: Chef failed: mount[/b]: access denied",
+    );
     let failures = || node.run(&["fleet", "history", "--json"]).json()["failures"].clone();
     assert_keys(
         &failures()[0],

@@ -130,7 +130,7 @@ fn every_tick_writes_the_metrics() {
     node.action(DENIED);
     node.run(&["--force"]).exits(1);
     has("attempts 1\n");
-    has("reason_info{reason=\"action exited with status 32: mount.nfs: access denied\"} 1\n");
+    has("reason_info{reason=\"action exited with status 32 (root sees more)\"} 1\n");
     node.publish("a\nb");
     node.check().exits(3);
     has("state{state=\"unknown\"} 1\n");

@@ -127,7 +127,7 @@ fn a_fleet_can_run_both_releases() {
     newer.check().exits(1);
     node.run(&["fleet"])
         .exits(1)
-        .prints("Program versions: 0.1 on 1 node, 0.3");
+        .prints("Program versions: 0.1 on 1 node, 0.4");
     node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
     node.run(&["fleet", "history"])
         .exits(0)
@@ -291,4 +291,56 @@ fn what_release_0_3_stores_still_opens() {
         (&json!(["n1"]), &report["mounts"])
     );
     assert_eq!(fleet["rollout"]["started"]["by"], "root");
+}
+
+#[test]
+fn a_failure_from_release_0_3_or_0_4_opens_whole() {
+    const CAUSE: &str = "mount.nfs: access denied";
+    for (release, extensions) in [("0.3", &["json"][..]), ("0.4", &["json", "root"])] {
+        let node = failed_node();
+        let files = [
+            ("state-failed", format!("{RECORDS}/state")),
+            ("failures", format!("{RECORDS}/failures")),
+            ("last-report", format!("{RECORDS}/last-report")),
+            ("report-failed", format!("{REPORTS}/n1")),
+            ("history", format!("{SHARED}/update_history/n1")),
+        ];
+        for (name, path) in files {
+            for extension in extensions {
+                install(
+                    &node,
+                    &format!("release-{release}/{name}.{extension}"),
+                    &format!("{path}.{extension}"),
+                );
+            }
+        }
+        assert_keys(
+            &node.status(),
+            json!({"state": "failed", "applied_version": "v1", "cause": CAUSE, "last_output": [CAUSE]}),
+        );
+        let reported = &node.run(&["fleet", "--json"]).json()["nodes"][0];
+        assert_eq!(reported["program_version"], format!("{release}.0"));
+        let history = node
+            .run(&["fleet", "history", "--since", "3000d", "--json"])
+            .json();
+        assert_keys(
+            &history["failures"][0],
+            json!({"version": "v2", "cause": CAUSE}),
+        );
+        without_warnings(node.check()).exits(0).prints("Attempt 2:");
+    }
+}
+
+#[test]
+fn a_gate_that_release_0_4_put_in_a_halted_ones_place_still_holds() {
+    let node = failed_node();
+    node.remove(STATE);
+    install(
+        &node,
+        "release-0.4/gate-after-halt.json",
+        crate::rollout::GATE,
+    );
+    node.check().exits(0).prints("held by a rollout");
+    node.publish("v1");
+    node.check().exits(0).prints("v1 is applied");
 }

@@ -146,7 +146,7 @@ fn modes_do_not_depend_on_the_umask() {
     ];
     assert_eq!(
         files.map(|file| node.mode(file)),
-        [0o644, 0o644, 0o644, 0o644, 0o755, 0o755, 0o600, 0o600]
+        [0o644, 0o600, 0o644, 0o644, 0o755, 0o755, 0o600, 0o600]
     );
 }
 

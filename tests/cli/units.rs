@@ -15,6 +15,7 @@ fn directives(unit: &str) -> Vec<&str> {
 #[test]
 fn the_drop_in_sets_all_that_the_service_does() {
     let mut drop_in = directives(DROP_IN);
+    assert!(directives(SERVICE).contains(&drop_in.remove(0)));
     assert_eq!(drop_in.remove(1), "ExecStart=");
     assert_eq!(
         drop_in,

@@ -63,7 +63,7 @@ pub enum FleetCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Remove the old reports of silent nodes
+    /// Remove the old reports of nodes that no longer report
     Prune {
         /// Keep reports that are younger than this
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]

@@ -54,7 +54,7 @@ fn table(failures: &[Incident]) -> String {
         let mut alike = cause::group(entries.iter().map(|incident| {
             (
                 &incident.node,
-                incident.cause.as_deref().unwrap_or(&incident.reason),
+                incident.cause.as_ref().unwrap_or(&incident.reason).shown(),
                 incident,
             )
         }));

@@ -3,6 +3,7 @@
 //! No two clocks are compared. A report's age is the file server's measure, the times that it states
 //! count from its own `updated_at`, and a node's uptime is Slurm's measure.
 
+use crate::sys::sensitive::Sensitive;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -96,7 +97,7 @@ impl Member {
             uptime.is_none_or(|uptime| uptime >= SILENCE_GRACE) && publish.age >= SILENCE_GRACE;
         let without_report = |state, reason: &str| Self {
             status: Status {
-                reason: Some(reason.to_owned()),
+                reason: Some(Sensitive::of(reason)),
                 ..Status::bare(name.clone(), state)
             },
             is_long_silent: has_had_time,
@@ -152,12 +153,13 @@ impl Member {
         let mut status = report.clone();
         if let Some((reason, _)) = silence {
             (status.state, status.has_target, status.mounts) = (State::Silent, false, None);
-            (status.reason, status.cause, status.activity) = (Some(reason.to_owned()), None, None);
+            (status.reason, status.cause, status.activity) =
+                (Some(Sensitive::of(reason)), None, None);
         } else if is_in_job {
             (status.state, status.has_target, status.held_by) =
                 (State::Pending, false, Some(HeldBy::Job));
             (status.reason, status.cause, status.failure_kind) =
-                (Some(Hold::Job.to_string()), None, None);
+                (Some(Sensitive::of(Hold::Job)), None, None);
         }
         Self {
             status,

@@ -16,6 +16,7 @@ pub mod slurm_nodes;
 pub mod tracker;
 pub mod wait;
 
+use crate::sys::sensitive::Sensitive;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
@@ -113,9 +114,17 @@ impl Fleet {
 
     fn cause<'a>(&self, node: &'a Member) -> Cow<'a, str> {
         let status = &node.status;
-        let cause = status.cause.as_ref().or(status.reason.as_ref());
+        let cause = status
+            .cause
+            .as_ref()
+            .or(status.reason.as_ref())
+            .map(Sensitive::shown);
         if node.is(State::Applying) {
-            let mut parts: Vec<_> = status.activity.iter().cloned().collect();
+            let mut parts: Vec<_> = status
+                .activity
+                .iter()
+                .map(|activity| activity.shown().to_owned())
+                .collect();
             match (&status.target_version, cause) {
                 (Some(version), _) if status.target_version != self.publish.trigger.version => {
                     parts.push(format!("still applying {version}"))
@@ -125,7 +134,7 @@ impl Fleet {
             }
             return parts.join("; ").into();
         }
-        match cause.map_or("", String::as_str) {
+        match cause.unwrap_or_default() {
             cause if node.is(State::Paused) && status.has_target => {
                 format!("has this version; {cause}").into()
             }

@@ -1,7 +1,12 @@
 //! `fleet prune`.
 
+use crate::cluster::incident::History;
+use crate::cluster::status::Status;
+use crate::head::fleet::State;
+use std::collections::HashSet;
 use std::time::Duration;
 
+use crate::cluster::{folder, history};
 use crate::cluster::{refusals, reports};
 use crate::common::context::Context;
 use crate::common::error::{Exit, Result};
@@ -17,6 +22,15 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     let fleet = poller.poll()?;
     let now = poller.now();
     refusals::tidy(cx, &fleet.publish.trigger)?;
+    // A node with an earlier release has no heartbeat, so only a report that is overdue shows that it has left.
+    folder::close_all::<History>(cx, &history::directory(cx), |_| true)?;
+    let silent: HashSet<_> = fleet
+        .nodes
+        .iter()
+        .filter(|node| node.is(State::Silent))
+        .map(|node| &node.status.node)
+        .collect();
+    folder::close_all::<Status>(cx, &reports::directory(cx), |node| silent.contains(node))?;
     let left = fleet.publish.grace_left();
     if !left.is_zero() {
         output::line(format_args!(

@@ -30,7 +30,7 @@ use crate::sys::{atomic, raw, signals};
 
 #[derive(Subcommand)]
 pub enum RolloutCommand {
-    /// Shut a gate for one version, publish it, and drive it through the fleet
+    /// Publish a version behind a gate that holds every node, and then admit the nodes in batches
     Start(StartFlags),
     /// Let no further node start
     Halt {
@@ -38,9 +38,9 @@ pub enum RolloutCommand {
         #[arg(long, value_name = "TEXT", value_parser = flags::reason)]
         reason: Option<String>,
     },
-    /// Go on after a halt, or after the driver has ended; what is not given stays as it was
+    /// Continue a rollout that was halted or interrupted; flags that you leave out keep their values
     Resume(DriveFlags),
-    /// Lift the gate for every node at once
+    /// End the rollout, and let every node update at once
     Release,
 }
 
@@ -69,10 +69,10 @@ pub struct StartFlags {
 
 #[derive(Args)]
 pub struct DriveFlags {
-    /// These nodes go first, together [default: one node]
+    /// The canary: these nodes update first, together [default: one node]
     #[arg(long, value_name = "HOSTLIST")]
     pub canary: Option<String>,
-    /// After the canary, at most this many nodes are at work at once [default: 50%]
+    /// After the canary, at most this many nodes update at once [default: 50%]
     #[arg(long, value_name = "N|N%")]
     pub batch: Option<Batch>,
     /// Halt when more than N nodes have failed [default: 0]
@@ -81,7 +81,7 @@ pub struct DriveFlags {
     /// Wait this long after the canary has succeeded [default: 0]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub soak: Option<Duration>,
-    /// Stop driving after this long, and leave the gate as it is [default: never]
+    /// Stop admitting nodes after this long; the others stay held [default: never]
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Timeout>,
     #[command(flatten)]

@@ -75,7 +75,7 @@ pub fn advice(cx: &Context, gate: &Gate, fleet: Option<&Fleet>) -> String {
     let is_stock =
         cx.settings.action().is_parallelclusters() && dna::read_or_empty(cx).is_head_node();
     let back = match &gate.before.version {
-        _ if gate.version.is_none() => return "The gate stays shut for the next version. Next: `rollout resume` to drive it, or `rollout release` to remove it.".to_owned(),
+        _ if gate.version.is_none() => return "The gate stays shut for the next version. Next: `rollout resume` to go on, or `rollout release` to remove it.".to_owned(),
         Some(before) if !runs_chef && !is_stock => format!("`publish --force {before}`"),
         _ => "`pcluster update-cluster` with the earlier configuration, unless ParallelCluster rolls back by itself".to_owned(),
     };

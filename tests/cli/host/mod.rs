@@ -6,6 +6,7 @@ mod ec2;
 mod hung_mount;
 mod mounts;
 mod oracles;
+mod private;
 mod system_calls;
 mod users;
 

@@ -113,8 +113,10 @@ fn the_record_and_then_the_checkpoint_are_durable_before_the_action_starts() {
             &state,
             &checkpoint[1..],
             &action,
+            &record("failures.root"),
             &record("failures.json"),
             &checkpoint,
+            &record("state.root"),
             &state
         ]
         .concat()

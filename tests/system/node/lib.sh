@@ -46,10 +46,10 @@ exits() {
     ((code == $1)) || { cat /tmp/output; false; }
 }
 
-# usage: make_heartbeat_due [ROOT]; the node then takes its next tick for the half hour's first.
+# The node, which is in $root if that is set, then takes its next tick for the half hour's first.
 make_heartbeat_due() {
-    rm -f "${1:-}/run/$name.heartbeat.json"
-    sed -i 's/"half_hour":[0-9]*/"half_hour":0/' "${1:-}/var/lib/$name/last-report.json"
+    rm -f "${root:-}/run/$name.heartbeat.json"
+    sed -i 's/"half_hour":[0-9]*/"half_hour":0/' "${root:-}/var/lib/$name/last-report.json"
 }
 
 install_package() {

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Real NFS: a server that falls silent, a race for the prolog's places, a volume's mishaps, and a power cut.
+# Real NFS: a server that falls silent, a race for the prolog's slots, a volume's mishaps, and a power cut.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
@@ -89,7 +89,7 @@ systemctl stop "$timer"
 eventually nothing_left
 passed "when the server returns the node converges, with no process left over"
 
-source /project/tests/system/node/nfs-places.sh
+source /project/tests/system/node/nfs-refusals.sh
 source /project/tests/system/node/nfs-volume.sh
 
 # From this sync on, only what the program itself makes durable survives.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The races of a ParallelCluster update, over the stock units, and the aligned timer over both.
+# The races of a ParallelCluster update, over the stock units.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
@@ -49,17 +49,4 @@ eventually state_is failed v3
 eventually state_is up-to-date v3
 quietly "$name" fleet wait --timeout 2m
 passed "a rollback that itself fails is retried"
-
-rm "/etc/systemd/system/$timer.d/test.conf"
-cp "/usr/share/$name/aligned-timer.conf" "/etc/systemd/system/$timer.d/"
-for unit in "the stock timer" ours; do
-    [[ $unit != ours ]] || rm "/etc/systemd/system/$timer"
-    systemctl daemon-reload
-    systemctl try-restart "$timer"
-    [[ -z $(property "$timer" TimersMonotonic) ]]
-    [[ $(property "$timer" TimersCalendar) == '{ OnCalendar=*-*-* *:*:00 ;'* ]]
-    is "$timer" AccuracyUSec 1us
-    is "$timer" ActiveState active
-    passed "the aligned timer replaces the schedule of $unit"
-done
 finished

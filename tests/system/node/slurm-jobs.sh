@@ -169,11 +169,11 @@ end "$job"
 mv /epilog.sh /opt/slurm/etc/scripts/epilog.d/
 is_quiet
 last_run_is v5-again
-# What ends the sleep is all that differs from the safety tick.
+# What ends the sleep is all that differs from the heartbeat.
 systemctl stop "$service"
 eventually last_run_is v6
 is_ticking
-passed "after a lost epilog, the safety tick applies the update and the ticks go on"
+passed "after a lost epilog, the heartbeat applies the update and the ticks go on"
 
 job=$(submit)
 saw "$job" v6

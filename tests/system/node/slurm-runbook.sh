@@ -92,7 +92,7 @@ touch --date '-3 days' "$shared/update_status/n2.json"
 exits 1 "$name" fleet
 grep -q 'n2  no report for 3 days' /tmp/output
 exits 1 "$name" fleet mounts
-make_heartbeat_due /nodes/n2
+root=/nodes/n2 make_heartbeat_due
 start_ticks n2
 exits 0 "$name" fleet wait --timeout 2m
 passed "a node whose timer has stopped is not vouched for, until its next heartbeat"

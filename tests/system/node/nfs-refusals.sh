@@ -1,5 +1,5 @@
 #!/bin/bash
-# A part of nfs.sh: the prologs of twelve failed nodes race for three places.
+# A part of nfs.sh: the prologs of twelve failed nodes race for three slots.
 # shellcheck disable=SC2154 # nfs.sh has read lib.sh.
 
 mkdir -p /export/race /slurm/{bin,etc}
@@ -17,4 +17,4 @@ for number in {1..12}; do
 done
 wait
 [[ $(grep -c '^1 ' /refused) == 3 && $(wc -l </refused) == 3 && $(find /export/race/update_refusals -type f | wc -l) == 3 ]]
-passed "prologs that race over NFS take no more places than there are"
+passed "prologs that race over NFS take no more slots than there are"

@@ -1,0 +1,37 @@
+#!/bin/bash
+# The packaged schedule through both changes of daylight saving time, and steps of the clock. It
+# needs a kernel of its own.
+# shellcheck source=tests/system/node/lib.sh
+source /project/tests/system/node/lib.sh
+
+systemd-detect-virt --quiet --vm
+set_clock() { date --set "$1" >/dev/null && : >"$log"; }
+ticks_at() { eventually grep -q "^$1.* - Update check started" "$log"; }
+
+set_up_node ComputeFleet
+install_package
+ln -sf /usr/share/zoneinfo/America/New_York /etc/localtime
+systemctl daemon-reexec
+
+set_clock '2030-03-10 01:59:50 EST'
+systemctl start "$timer"
+ticks_at '2030-03-10 03:00:0'
+passed "it ticks when daylight saving time begins"
+
+set_clock '2030-11-03 01:59:45 EDT'
+ticks_at '2030-11-03 01:59:'
+ticks_at '2030-11-03 01:00:0'
+passed "it ticks after a step forward, and in the hour that is repeated"
+
+set_clock '2030-11-02 12:00:52 EDT'
+ticks_at '2030-11-02 12:01:0'
+passed "it ticks on the next minute after a step back"
+
+# systemd 219 ignores the line with a time zone.
+sed -i '/ UTC$/d' "/usr/lib/systemd/system/$timer.d/aligned-timer.conf"
+systemctl daemon-reload
+set_clock '2030-11-03 01:59:30 EDT'
+ticks_at '2030-11-03 01:59:'
+ticks_at '2030-11-03 01:00:'
+passed "it goes on ticking in the repeated hour without that line too"
+finished
