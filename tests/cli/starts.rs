@@ -247,6 +247,30 @@ fn the_prolog_and_a_pause_see_a_tick_that_has_passed_its_last_check_and_recorded
 }
 
 #[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn a_tick_sees_a_job_that_was_noted_after_it_asked_slurm() {
+    let cluster = crate::rollout::Cluster::new(1);
+    let node = &cluster.nodes[0];
+    node.configure(json!({"during_jobs": "wait"}));
+    let _driver = cluster.start(&[]);
+    node.check().exits(0);
+    cluster.await_released("n1");
+    // A node that a rollout admits writes its report between that question and its claim.
+    let mut command = node.command(&[]);
+    command
+        .env("PCLUSTER_FAILPOINT_TRACE", node.path("trace"))
+        .env("PCLUSTER_FAILPOINT", "stop 1 remove last-report.json");
+    let mut tick = Running::start(&mut command);
+    wait_until("the tick is stopped", || is_stopped(tick.pid()));
+    node.write(&format!("{JOBS}/1"), "");
+    tick.signal(Signal::SIGCONT)
+        .wait()
+        .exits(0)
+        .prints("held by a running job");
+    assert_eq!(node.runs(), ["v1"]);
+}
+
+#[test]
 fn of_a_prolog_and_a_tick_that_race_one_always_sees_the_other() {
     let node = with_slurm(Node::with_applied("v1"));
     node.script(
