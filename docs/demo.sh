@@ -83,19 +83,18 @@ on q1-st-cr1-2 0 check
 on head 0 publish --force v1
 
 say "A node loses a mount. The head node finds it, and the node mends it."
-# Stand-ins take the place of Chef and of the kernel's mount table, so that this needs no root.
+# Stand-ins take the place of `mount` and of the kernel's mount table, so that this needs no root.
 lossy=$cluster/q1-st-cr1-3
-mkdir -p "$lossy"/{proc/self,usr/bin,var/log}
+mkdir -p "$lossy"/{proc/self,usr/bin}
 touch "$lossy/etc/chef/client.rb"
 printf 'efs:\n  - efs_fs_id: fs-1\n    mount_dir: /data\n' >"$lossy/etc/parallelcluster/shared_storages_data.yaml"
 echo 'fs-1:/ /data efs _netdev,noresvport 0 0' >"$lossy/etc/fstab"
 echo '1 0 259:1 / / rw - xfs /dev/root rw' >"$lossy/proc/self/mountinfo"
-cat >"$lossy/usr/bin/cinc-client" <<CHEF
+cat >"$lossy/usr/bin/mount" <<MOUNT
 #!/bin/sh
 echo '2 1 0:50 / /data rw - nfs4 fs-1.efs.us-east-1.amazonaws.com:/ rw' >>"$lossy/proc/self/mountinfo"
-printf 'INFO: *** Cinc Client 19 ***\nINFO: Cinc Client Run complete\n' >>"$lossy/var/log/chef-client.log"
-CHEF
-chmod +x "$lossy/usr/bin/cinc-client"
+MOUNT
+chmod +x "$lossy/usr/bin/mount"
 on q1-st-cr1-3 0 check --quiet
 on head 1 fleet mounts --nodes q1-st-cr1-3
 on q1-st-cr1-3 0 mounts mend
