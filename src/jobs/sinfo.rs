@@ -11,8 +11,9 @@ pub type JobId = u64;
 /// Doubt counts as a running job for this long, so that no outage keeps a node from its updates for ever.
 pub const LONGEST_DOUBT: Duration = Duration::from_hours(1);
 const ASK_EVERY: Duration = Duration::from_mins(5);
-/// A node shows as completing until slurmctld has heard of its epilog.
-const COMPLETES_WITHIN: Duration = Duration::from_secs(30);
+/// After an epilog, `sinfo -n` goes on showing the job. slurmctld counts a node's CPUs anew only
+/// when somebody asks for all nodes, which ParallelCluster does each minute.
+const LAGS_BY: Duration = Duration::from_secs(90);
 
 /// From a title such as `slurmstepd: [123.batch]`. With cgroup v2, `slurmstepd infinity` is always there.
 pub fn of_step(title: &str) -> Option<JobId> {
@@ -26,8 +27,7 @@ pub fn of_step(title: &str) -> Option<JobId> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    Allocated,
-    Completing,
+    InUse,
     Idle,
 }
 
@@ -35,17 +35,13 @@ impl Answer {
     /// From `sinfo -O CPUsState,StateComplete`: a line such as `2/6/0/8 mixed+cloud` for each partition.
     pub fn parse(text: &str) -> Option<Self> {
         let allocated: u64 = text.trim_start().split_once('/')?.0.parse().ok()?;
-        // The column is cut to 20 characters.
-        if text.to_lowercase().contains("+comp") || text.contains("completing") {
-            return Some(Self::Completing);
-        }
-        // Asked about one node, Slurm 22.05 can count no CPU for a job that has just begun.
-        let is_in_use = allocated > 0 || text.contains("allocated") || text.contains("mixed");
-        Some(if is_in_use {
-            Self::Allocated
-        } else {
-            Self::Idle
-        })
+        // The count can lag behind a job that has just begun, and the state is cut to 20 characters.
+        let text = text.to_lowercase();
+        let is_in_use = allocated > 0
+            || ["allocated", "mixed", "completing", "+comp"]
+                .iter()
+                .any(|state| text.contains(state));
+        Some(if is_in_use { Self::InUse } else { Self::Idle })
     }
 }
 
@@ -68,8 +64,8 @@ impl Asked {
         let outage = last.filter(|last| last.at <= now && now.since(last.at) <= LONGEST_DOUBT);
         let failing_since = match answer {
             Some(Answer::Idle) => return None,
-            Some(Answer::Completing) if now.since(epilog_at) < COMPLETES_WITHIN => return None,
-            Some(_) => None,
+            Some(Answer::InUse) if now.since(epilog_at) < LAGS_BY => return None,
+            Some(Answer::InUse) => None,
             None => outage.and_then(|outage| outage.failing_since).or(Some(now)),
         };
         Some(Self {
@@ -109,15 +105,15 @@ mod tests {
             ),
             (
                 "1/7/0/8             mixed+cloud+drain   \n",
-                Some(Answer::Allocated),
+                Some(Answer::InUse),
             ),
             (
                 "0/8/0/8             idle+cloud+completin\n",
-                Some(Answer::Completing),
+                Some(Answer::InUse),
             ),
             (
                 "0/8/0/8             allocated           \n",
-                Some(Answer::Allocated),
+                Some(Answer::InUse),
             ),
             ("", None),
             ("sinfo: error", None),
@@ -139,11 +135,11 @@ mod tests {
     #[test]
     fn an_answer_holds_for_five_minutes_or_until_an_epilog() {
         let after = |answer, epilog| Asked::after(None, Some(answer), minute(epilog), minute(10));
-        let yes = after(Answer::Completing, 1).unwrap();
+        let yes = after(Answer::InUse, 1).unwrap();
         assert!(yes.holds(minute(1), minute(14)) && !yes.holds(minute(1), minute(15)));
         assert!(!yes.holds(minute(11), minute(12)) && !yes.holds(minute(1), minute(9)));
         assert_eq!(
-            (after(Answer::Completing, 10), after(Answer::Idle, 1)),
+            (after(Answer::InUse, 9), after(Answer::Idle, 1)),
             (None, None)
         );
     }

@@ -8,7 +8,7 @@ readable() { as_user grep -rls opensesame /var /run /opt /etc /metrics || true; 
 is_private() {
     local command
     [[ -z $(readable) ]] || { readable; return 1; }
-    not as_user zgrep -qs opensesame "$log".*
+    not as_user zgrep -q opensesame "$log".* 2>/dev/null
     for command in status fleet 'fleet history' doctor; do
         # shellcheck disable=SC2086 # Some commands have two words.
         { as_user "$name" $command --json || true; } | not grep -c opensesame >/dev/null || return

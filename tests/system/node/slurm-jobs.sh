@@ -130,6 +130,8 @@ end "$second"
 saw "$queued" v4
 publish v5
 end "$queued"
+# This stands for clustermgtd, whose question about all nodes has slurmctld count their CPUs anew.
+eventually node_is n1 IDLE
 eventually state_is up-to-date v5
 is_ticking
 [[ $(reloads) == "$reloaded" ]]
