@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -16,7 +17,8 @@ use crate::sys::mount_table;
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub(super) section: String,
-    pub(super) fields: Map<String, Value>,
+    /// Shared, because every tick copies each entry twice.
+    pub(super) fields: Arc<Map<String, Value>>,
 }
 
 impl Entry {
@@ -34,7 +36,9 @@ impl Entry {
     }
 
     fn text(&self, key: &str) -> Option<&str> {
-        let scalar = self.fields.get(key)?.as_str()?.trim_matches('"');
+        // An entry has a handful of keys, so a search is several times cheaper than a hash.
+        let (_, value) = self.fields.iter().find(|(name, _)| *name == key)?;
+        let scalar = value.as_str()?.trim_matches('"');
         (!is_null(scalar)).then_some(scalar)
     }
 

@@ -95,7 +95,7 @@ impl Mapping {
             let entries = self.entries.iter().filter(|entry| entry.section == section);
             sections.insert(
                 section.to_owned(),
-                entries.map(|entry| entry.fields.clone()).collect(),
+                entries.map(|entry| Map::clone(&entry.fields)).collect(),
             );
         }
         let mut text = HEADER.to_owned();

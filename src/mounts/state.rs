@@ -105,9 +105,10 @@ impl MountState {
     pub fn compare(&self) -> Vec<Compared<'_>> {
         let mut mounts = Vec::new();
         for directory in &self.inspection.directories {
-            let point =
-                (!directory.is_ignored && directory.has_right_mount()).then_some(&directory.point);
-            mounts.extend(directory.compare().map(|mount| (mount, point)));
+            if let Some(mount) = directory.compare() {
+                let is_mounted = matches!(mount.status, MountStatus::Ok | MountStatus::Fstab);
+                mounts.push((mount, is_mounted.then_some(&directory.point)));
+            }
         }
         for export in &self.inspection.exports {
             let mount = export.compare();

@@ -72,7 +72,7 @@ fn read_opened((file, metadata): (File, Metadata), limit: u64) -> io::Result<Con
 }
 
 pub fn read_up_to(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(1024);
+    let mut bytes = Vec::with_capacity(4096);
     source.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         let size = match limit >> 20 {

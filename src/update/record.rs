@@ -61,7 +61,7 @@ pub struct Attempt {
     /// The gap that follows the latest failure of this version.
     pub retry_gap_seconds: u64,
     /// The latest failure of this version. It outlasts the start of a retry, for `status` to show.
-    pub last_failure: Option<Failure>,
+    pub last_failure: Option<Box<Failure>>,
     pub phase: Phase,
     /// Another version, which failed just before this one was first tried.
     pub after_failure_of: Option<Version>,
@@ -170,7 +170,7 @@ impl Attempt {
         let failing_for = failure.at.since(self.first_started_at);
         let previous_gap = Duration::from_secs(self.retry_gap_seconds);
         self.retry_gap_seconds = next_gap(previous_gap, self.number, failing_for).as_secs();
-        self.last_failure = Some(failure);
+        self.last_failure = Some(Box::new(failure));
         self.phase = phase;
     }
 
