@@ -19,6 +19,7 @@ mount --bind "$image" "$image"
 mount --bind "$work/export" "$image/export"
 mount --rbind /dev "$image/dev"
 mount -t proc proc "$image/proc"
+ln -sf /proc/self/mounts "$image/etc/mtab"
 for directory in run var/lib/nfs; do mount -t tmpfs tmpfs "$image/$directory"; done
 mkdir -p "$image"/{run,var/lib/nfs}/ganesha
 cat >"$image/run/ganesha.conf" <<CONF
