@@ -58,6 +58,9 @@ fn row(line: &str) -> Option<Row<'_>> {
 
 /// The kernel's table and /etc/fstab spell white space and backslashes in octal, as `\040`.
 pub fn unescape(field: &str) -> String {
+    if !field.contains('\\') {
+        return field.to_owned();
+    }
     let (mut plain, mut rest) = (Vec::with_capacity(field.len()), field.as_bytes());
     loop {
         rest = match rest {
