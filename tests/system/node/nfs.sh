@@ -18,6 +18,9 @@ if [[ -e /second-boot ]]; then
     exit
 fi
 
+# The guest has a clock of its own. From the start of a half hour, no heartbeat comes unless a test asks for it.
+systemd-detect-virt --quiet --vm
+date --set "@$((EPOCHSECONDS / 1800 * 1800))" >/dev/null
 set_up_node ComputeFleet
 install_package
 # A delegation would let the client read the trigger without asking the server.

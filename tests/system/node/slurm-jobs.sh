@@ -14,6 +14,8 @@ end() { rm "/job.$1" && eventually is_over "$1"; }
 is_quiet() { ss --unix --all | grep -c "$name.sleeper" >/dev/null; }
 is_ticking() { pass_ticks 2 && not is_quiet; }
 reloads() { journalctl --sync && { journalctl --quiet --output cat _PID=1 | grep -c '^Reloading\(\.\|\.\.\.\)$' || true; }; }
+# A container shares the host's clock, and a heartbeat would be a tick during a job.
+is_clear_of_heartbeat() { ((EPOCHSECONDS % 1800 > 2 && EPOCHSECONDS % 1800 < 1740)); }
 set_mode() { echo "{\"node_name\": \"n1\", \"during_jobs\": \"$1\", \"read_timeout\": 3}" >"$config"; }
 
 if [[ -e /second-boot ]]; then
@@ -111,6 +113,7 @@ shorten_timer 500ms
 eventually state_is up-to-date v3
 reloaded=$(reloads)
 ((reloaded > 0))
+eventually is_clear_of_heartbeat
 first=$(submit)
 saw "$first" v3
 is_quiet
@@ -163,6 +166,7 @@ eventually state_is up-to-date v5-again
 is_ticking
 passed "a timer that is stopped during a job stays stopped, and starts no update"
 
+eventually is_clear_of_heartbeat
 job=$(submit)
 saw "$job" v5-again
 publish v6
