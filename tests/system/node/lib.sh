@@ -92,6 +92,12 @@ shorten_timer() {
     systemctl daemon-reload
 }
 
+# usage: start_timer_of NODE INTERVAL [SYSTEMD_RUN_OPTION...] COMMAND...; for a node with a root of its own.
+start_timer_of() {
+    systemd-run --quiet --unit "$1" --on-active "$2" --on-unit-active "$2" --timer-property AccuracySec=10ms \
+        --property StartLimitIntervalSec=0 "${@:3}"
+}
+
 publish() { printf %s "$1" >"$shared/update_trigger.new" && mv "$shared/update_trigger"{.new,}; }
 property() { systemctl show --value --property "$2" "$1"; }
 is() { [[ $(property "$1" "$2") == "$3" ]]; }

@@ -15,8 +15,7 @@ quietly dpkg -i "$old_package"
 shorten_timer 300ms
 systemctl start "$timer"
 for node in old new; do
-    systemd-run --quiet --unit "$node" --on-active 300ms --on-unit-active 300ms --timer-property AccuracySec=10ms \
-        --property StartLimitIntervalSec=0 \
+    start_timer_of "$node" 300ms \
         "/$node/usr/bin/$name" --root "/nodes/$node" --trigger-file "$shared/update_trigger" --node-name "$node" --action "$action" --quiet
 done
 echo 'exec 9>/mutex; flock -n 9 || touch /overlap' >/extra

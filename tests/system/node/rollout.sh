@@ -10,8 +10,7 @@ echo '{"node_name": "n1"}' >"$config"
 shorten_timer 300ms
 systemctl start "$timer"
 for node in n2 n3; do
-    systemd-run --quiet --unit "$node" --on-active 300ms --on-unit-active 300ms --timer-property AccuracySec=10ms \
-        --property StartLimitIntervalSec=0 \
+    start_timer_of "$node" 300ms \
         "$name" --root "/$node" --trigger-file "$shared/update_trigger" --node-name "$node" --action "$action" --quiet
 done
 quietly "${head[@]}" publish v1 --wait --nodes 'n[1-3]' --timeout 2m

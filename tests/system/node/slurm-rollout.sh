@@ -12,8 +12,7 @@ start_slurm ''
 for node in n{1..4}; do
     make_node "$node"
     start_node "$node"
-    systemd-run --quiet --unit "$node" --on-active 300ms --on-unit-active 300ms --timer-property AccuracySec=10ms \
-        --property StartLimitIntervalSec=0 "$name" --root "/nodes/$node" --quiet
+    start_timer_of "$node" 300ms "$name" --root "/nodes/$node" --quiet
 done
 publish v1
 quietly "$name" fleet wait --slurm --timeout 2m

@@ -24,8 +24,7 @@ boot() {
     start_ticks "$1"
 }
 start_ticks() {
-    systemd-run --quiet --collect --unit "$1" --on-active 500ms --on-unit-active 500ms --timer-property AccuracySec=10ms \
-        --property StartLimitIntervalSec=0 "$name" --root "/nodes/$1" --quiet
+    start_timer_of "$1" 500ms --collect "$name" --root "/nodes/$1" --quiet
 }
 install /dev/stdin /update <<'UPDATE'
 #!/bin/bash
