@@ -22,7 +22,7 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     let fleet = poller.poll()?;
     let now = poller.now();
     refusals::tidy(cx, &fleet.publish.trigger)?;
-    // A node with an earlier release has no heartbeat, so only a report that is overdue shows that it has left.
+    // Every history is closed, because a report without a heartbeat does not show whether its node has left.
     folder::close_all::<History>(cx, &history::directory(cx), |_| true)?;
     let silent: HashSet<_> = fleet
         .nodes
