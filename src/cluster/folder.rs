@@ -1,7 +1,6 @@
 //! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
 
-use crate::common::root_copy;
-use crate::common::root_copy::RootCopy;
+use crate::common::root_copy::{self, Pair, RootCopy};
 use crate::sys::atomic;
 use std::collections::HashMap;
 use std::fs::{self, FileType, Metadata};
@@ -43,25 +42,27 @@ pub fn create_in_worker(directory: &Path) -> io::Result<()> {
     }
 }
 
-pub fn write_in_worker(
+pub fn write_in_worker<T: NodeFile>(
     directory: &Path,
     node: &NodeName,
-    content: &impl Serialize,
+    content: &T,
     writer: Writer,
 ) -> io::Result<()> {
     create_in_worker(directory)?;
     let path = path(directory, node);
-    writer.replace(&path, root_copy::write(writer, &path, content)?.as_bytes())
+    let text = root_copy::write(writer, &path, T::MAX_BYTES, content)?;
+    writer.replace(&path, text.as_bytes())
 }
 
 /// Rewrites a file in which an earlier release has left private text open. It keeps its time, which
 /// says when the node was last heard of.
 pub fn close_in_worker<T: NodeFile>(directory: &Path, node: &NodeName) -> io::Result<()> {
     let path = path(directory, node);
-    let Some(content) = file::read_unless_link(&path, T::MAX_BYTES)? else {
+    let Some(pair) = read_in_worker::<T>(&path)? else {
         return Ok(());
     };
-    let Ok(mut value) = parse_whole::<T>(&path, node, &content) else {
+    let stamp = Stamp::of(&pair.public.metadata);
+    let Ok(mut value) = parse_whole(node, pair) else {
         return Ok(());
     };
     if !value.redact() {
@@ -70,9 +71,10 @@ pub fn close_in_worker<T: NodeFile>(directory: &Path, node: &NodeName) -> io::Re
     // The owner stays, so that a forged file does not become root's.
     let writer = atomic::CONTENDED
         .like(&path)
-        .dated(content.metadata.modified()?);
-    let staged = writer.stage(&path, root_copy::write(writer, &path, &value)?.as_bytes())?;
-    if Stamp::of(&content.metadata).matches(&path) {
+        .dated(stamp.modified_at.into());
+    let text = root_copy::write(writer, &path, T::MAX_BYTES, &value)?;
+    let staged = writer.stage(&path, text.as_bytes())?;
+    if stamp.matches(&path) {
         staged.commit()?;
     }
     Ok(())
@@ -112,15 +114,15 @@ pub fn remove_in_worker(path: &Path) -> io::Result<bool> {
     Ok(file::if_present(fs::remove_file(path))?.is_some())
 }
 
+pub fn read_in_worker<T: NodeFile>(path: &Path) -> io::Result<Option<Pair<T>>> {
+    root_copy::read(path, T::MAX_BYTES, file::read_unless_link)
+}
+
 /// Parses a node's file, and adds the private texts if this user can read them.
-pub fn parse_whole<T: NodeFile>(
-    path: &Path,
-    node: &NodeName,
-    content: &Content,
-) -> Result<T, String> {
-    let mut value = T::parse(node, &content.bytes)?;
-    if let Some(copy) = root_copy::read(path, content, T::MAX_BYTES) {
-        value.complete(copy, content);
+pub fn parse_whole<T: NodeFile>(node: &NodeName, pair: Pair<T>) -> Result<T, String> {
+    let mut value = T::parse(node, &pair.public.bytes)?;
+    if let Some(copy) = pair.copy {
+        value.complete(copy, &pair.public);
     }
     Ok(value)
 }
@@ -304,22 +306,23 @@ fn read_one<T: NodeFile>(
         return ReadEvent::Unchanged(node);
     }
     // Opening a device can have effects of its own.
-    let content = if kind.is_file() {
-        file::read_unless_link(&path, T::MAX_BYTES)
+    let pair = if kind.is_file() {
+        read_in_worker(&path)
     } else {
         Err(file::not_regular())
     };
-    let (stamp, content) = match content {
-        Ok(Some(content)) => {
-            let metadata = &content.metadata;
+    let (stamp, content) = match pair {
+        Ok(Some(pair)) => {
+            let metadata = &pair.public.metadata;
+            let stamp = Stamp::of(metadata);
             let is_forgeable = metadata.mode() & 0o002 != 0
                 || !(trusted.is_empty() || trusted.contains(&metadata.uid()));
             let parsed = if is_forgeable {
                 Err("an ordinary user can have written it".to_owned())
             } else {
-                parse_whole(&path, &node, &content)
+                parse_whole(&node, pair)
             };
-            (Some(Stamp::of(metadata)), parsed)
+            (Some(stamp), parsed)
         }
         Ok(None) => return ReadEvent::Working,
         Err(error) => (None, Err(error.to_string())),

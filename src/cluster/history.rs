@@ -49,13 +49,13 @@ pub fn directory(cx: &Context) -> PathBuf {
 pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Result<()> {
     let directory = directory(cx);
     let path = folder::path(&directory, node);
-    let stored = match file::read_unless_link(&path, incident::MAX_BYTES) {
+    let stored = match folder::read_in_worker::<History>(&path) {
         // A corrupt file is replaced. One that only cannot be read just now may hold failures, and must stay.
         Err(error) if error.raw_os_error().is_some() => return Err(error),
         stored => stored.ok().flatten(),
     };
     let mut all = stored
-        .and_then(|content| folder::parse_whole::<History>(&path, node, &content).ok())
+        .and_then(|pair| folder::parse_whole(node, pair).ok())
         .unwrap_or_default();
     for entry in own
         .failures

@@ -44,15 +44,13 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
 
     pub fn load(&self) -> Result<Option<T>> {
         let load = || -> io::Result<_> {
-            let Some(content) = file::read(&self.path, MAX_BYTES)? else {
+            let Some(pair) = root_copy::read(&self.path, MAX_BYTES, file::read)? else {
                 return Ok(None);
             };
-            Ok(Some(
-                match root_copy::read(&self.path, &content, MAX_BYTES) {
-                    Some(copy) if copy.is_of(&content) => copy.whole,
-                    _ => parse_object(&content.bytes)?,
-                },
-            ))
+            Ok(Some(match pair.copy {
+                Some(copy) if copy.is_of(&pair.public) => copy.whole,
+                _ => parse_object(&pair.public.bytes)?,
+            }))
         };
         load().map_err(Error::local("read the record", &self.path))
     }
@@ -75,7 +73,7 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
         let store = || {
             atomic::create_parents(&self.path)?;
             self.clear_directory_in_the_way()?;
-            let text = root_copy::write(self.writer, &self.path, value)?;
+            let text = root_copy::write(self.writer, &self.path, MAX_BYTES, value)?;
             if text.len() as u64 > MAX_BYTES {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }

@@ -1,10 +1,13 @@
 //! `NAME.root`: the copy of `NAME.json` that has its sensitive texts, and that only root can read.
+//!
+//! It is written first, with one line for the new content and one for the content that is about to
+//! be replaced. So one of its lines fits `NAME.json` at every moment, and after a kill.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::common::json::Format;
@@ -12,6 +15,11 @@ use crate::sys::atomic::Writer;
 use crate::sys::file::{self, Content};
 use crate::sys::sensitive;
 
+/// How much larger than the public file's limit the copy may be: each line has the content about three times.
+const TIMES_LARGER: u64 = 8;
+const MAX_READS: usize = 3;
+
+/// One line of the file.
 #[derive(Serialize, Deserialize)]
 pub struct RootCopy<T> {
     format: Format,
@@ -20,13 +28,26 @@ pub struct RootCopy<T> {
     pub whole: T,
 }
 
+/// A public file, and root's copy of it.
+pub struct Pair<T> {
+    pub public: Content,
+    /// `None` if the public file leaves nothing out, or if this user cannot have the rest.
+    /// It is of other content if an earlier release has rewritten the public file.
+    pub copy: Option<RootCopy<T>>,
+}
+
 pub fn path(public: &Path) -> PathBuf {
     public.with_extension("root")
 }
 
 /// Writes root's copy of `value`, if that has a private text. Returns the content of the public
-/// file, which the caller writes afterwards.
-pub fn write(writer: Writer, public_path: &Path, value: &impl Serialize) -> io::Result<String> {
+/// file, which the caller writes afterwards. `limit` is that of the public file.
+pub fn write(
+    writer: Writer,
+    public_path: &Path,
+    limit: u64,
+    value: &impl Serialize,
+) -> io::Result<String> {
     let public = serde_json::to_string(value)? + "\n";
     if !sensitive::is_redacted(public.as_bytes()) {
         return Ok(public);
@@ -36,31 +57,106 @@ pub fn write(writer: Writer, public_path: &Path, value: &impl Serialize) -> io::
         public,
         whole: value,
     };
-    let text = sensitive::keep_both(|| serde_json::to_vec(&copy))?;
-    writer.private().replace(&path(public_path), &text)?;
+    let mut text = sensitive::keep_both(|| serde_json::to_string(&copy))? + "\n";
+    if let Some(line) = present_line(public_path, limit) {
+        text += &format!("{line}\n");
+    }
+    writer
+        .private()
+        .replace(&path(public_path), text.as_bytes())?;
     Ok(copy.public)
 }
 
-/// `None` if the `public` file leaves nothing out, or if this user cannot have the rest.
-/// `limit` is that of the public file.
+/// Reads both files, the public one with `read_public`. `None` if there is no public file.
 pub fn read<T: DeserializeOwned>(
     public_path: &Path,
-    public: &Content,
     limit: u64,
-) -> Option<RootCopy<T>> {
+    read_public: impl Fn(&Path, u64) -> io::Result<Option<Content>>,
+) -> io::Result<Option<Pair<T>>> {
+    let mut reads = 0;
+    loop {
+        let Some(public) = read_public(public_path, limit)? else {
+            return Ok(None);
+        };
+        reads += 1;
+        let copy =
+            read_text(public_path, &public, limit).and_then(|text| best_copy(&text, &public));
+        // No line fits if the writer has replaced both files twice between our two reads.
+        let is_misfit = copy.as_ref().is_some_and(|copy| !copy.is_of(&public));
+        if !is_misfit || reads == MAX_READS {
+            return Ok(Some(Pair { public, copy }));
+        }
+    }
+}
+
+/// The line that fits `public`, or else the newest.
+fn best_copy<T: DeserializeOwned>(text: &str, public: &Content) -> Option<RootCopy<T>> {
+    let copies = || text.lines().flat_map(serde_json::from_str::<RootCopy<T>>);
+    copies()
+        .find(|copy| copy.is_of(public))
+        .or_else(|| copies().next())
+}
+
+/// The line that fits the public file as it is now.
+fn present_line(public_path: &Path, limit: u64) -> Option<String> {
+    let public = file::read_unless_link(public_path, limit).ok()??;
+    let fits = |line: &&str| {
+        serde_json::from_str::<RootCopy<IgnoredAny>>(line).is_ok_and(|copy| copy.is_of(&public))
+    };
+    let text = read_text(public_path, &public, limit)?;
+    text.lines().find(fits).map(str::to_owned)
+}
+
+fn read_text(public_path: &Path, public: &Content, limit: u64) -> Option<String> {
     if !sensitive::is_redacted(&public.bytes) {
         return None;
     }
-    let copy = file::read_unless_link(&path(public_path), limit * 4).ok()??;
+    let copy = file::read_unless_link(&path(public_path), limit * TIMES_LARGER).ok()??;
     if copy.metadata.uid() != public.metadata.uid() {
         return None;
     }
-    serde_json::from_slice(&copy.bytes).ok()
+    String::from_utf8(copy.bytes).ok()
 }
 
 impl<T> RootCopy<T> {
-    /// A kill between the two writes leaves a copy of other content.
     pub fn is_of(&self, public: &Content) -> bool {
         self.public.as_bytes() == public.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::sys::atomic::VOLATILE;
+    use crate::sys::sensitive::Sensitive;
+
+    const LIMIT: u64 = 1000;
+
+    fn store(path: &Path, number: u32) {
+        let text = Sensitive::new(format!("failure {number}"), format!("secret {number}"));
+        let public = write(VOLATILE, path, LIMIT, &text).unwrap();
+        VOLATILE.replace(path, public.as_bytes()).unwrap();
+    }
+
+    #[test]
+    fn a_reader_that_the_writer_overtakes_gets_a_pair_that_fits() {
+        for (writes, expected) in [(0, "secret 0"), (1, "secret 0"), (2, "secret 2")] {
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().join("n1.json");
+            store(&path, 0);
+            let writes = Cell::new(writes);
+            let read_and_be_overtaken = |path: &Path, limit| {
+                let public = file::read(path, limit);
+                (1..=writes.take()).for_each(|number| store(path, number));
+                public
+            };
+            let pair = read::<Sensitive>(&path, LIMIT, read_and_be_overtaken);
+            let Pair { public, copy } = pair.unwrap().unwrap();
+            let copy = copy.unwrap();
+            assert!(copy.is_of(&public));
+            assert_eq!(sensitive::reveal(|| copy.whole.to_string()), expected);
+        }
     }
 }

@@ -196,6 +196,31 @@ fn a_kill_at_any_step_is_followed_by_convergence() {
     }
 }
 
+/// A reader that comes between two writes finds what a kill there leaves.
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn a_kill_at_any_step_hides_no_cause_from_root() {
+    let failed_node = || {
+        let node = Node::with_applied("v1");
+        node.action(DENIED);
+        node.publish("v2");
+        node.check().exits(1);
+        node
+    };
+    for step in steps(&failed_node()) {
+        let node = failed_node();
+        tick_with_fault(&node, &format!("kill {step}")).exits(-9);
+        for command in ["status", "fleet --no-slurm", "fleet history"] {
+            let arguments: Vec<_> = command.split(' ').chain(["--json"]).collect();
+            let seen = node.run(&arguments).stdout;
+            assert!(
+                seen.contains("access denied") && !seen.contains("root sees more"),
+                "killed at {step}, {command} prints {seen}"
+            );
+        }
+    }
+}
+
 #[test]
 #[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
 fn a_full_disk_at_any_write_loses_nothing() {
