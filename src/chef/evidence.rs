@@ -1,6 +1,5 @@
 //! Whether an attempt succeeded, and if not, why.
 
-use crate::sys::sensitive::Sensitive;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -10,6 +9,7 @@ use crate::cluster::dna::REMEDY;
 use crate::common::failure;
 use crate::common::failure::{Failure, FailureKind, MAX_REASON_BYTES};
 use crate::common::version::Version;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 use crate::update::child::Ending;

@@ -1,7 +1,5 @@
 //! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
 
-use crate::common::root_copy::{self, Pair, RootCopy};
-use crate::sys::atomic;
 use std::collections::HashMap;
 use std::fs::{self, FileType, Metadata};
 use std::io::{self, ErrorKind};
@@ -20,7 +18,9 @@ use crate::common::error::Error;
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::json::parse_object;
 use crate::common::node_name::NodeName;
+use crate::common::root_copy::{self, Pair, RootCopy};
 use crate::sys;
+use crate::sys::atomic;
 use crate::sys::atomic::Writer;
 use crate::sys::file::{self, Content};
 use crate::sys::text::shorten;

@@ -1,8 +1,5 @@
 //! `update_history/`: each node name's failures, which outlast its reports and its instances.
 
-use crate::common::failure::MAX_REASON_BYTES;
-use crate::common::root_copy::RootCopy;
-use crate::sys::file::Content;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,8 +8,11 @@ use crate::cluster::folder::{self, NodeFile, NodeFiles};
 use crate::cluster::incident::{self, History, Incident, KEPT_FOR};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
+use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
+use crate::common::root_copy::RootCopy;
+use crate::sys::file::Content;
 use crate::sys::time::Timestamp;
 use crate::sys::{self, atomic, file, worker};
 

@@ -1,7 +1,5 @@
 //! The failures that a node remembers, and leaves on shared storage for the head node.
 
-use crate::sys::sensitive;
-use crate::sys::sensitive::Sensitive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +10,8 @@ use crate::common::failure::{Failure, FailureKind};
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::version::Version;
+use crate::sys::sensitive;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 
 pub const KEPT_FOR: Duration = Duration::from_hours(30 * 24);

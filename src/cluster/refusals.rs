@@ -3,9 +3,8 @@
 //! A slot is made with `link`, which is atomic on NFS too, and is never given back.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,22 +1,20 @@
 //! `update_status/`: each node's report.
 
-use crate::cluster::status::ACTION_IS_RUNNING;
-use crate::cluster::status::State;
-use crate::common::failure::MAX_REASON_BYTES;
-use crate::common::root_copy::RootCopy;
-use crate::sys::file::Content;
 use std::io;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use crate::cluster::folder::{self, NodeFile, NodeFiles, Stamp};
-use crate::cluster::status::Status;
+use crate::cluster::status::{ACTION_IS_RUNNING, State, Status};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure;
+use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::node_name::NodeName;
+use crate::common::root_copy::RootCopy;
 use crate::sys::atomic;
+use crate::sys::file::Content;
 use crate::sys::worker::Worker;
 
 pub type Reports = NodeFiles<Status>;

@@ -1,6 +1,5 @@
 //! What is said of a node. Its own view, its report and the head node's effective status have the same keys.
 
-use crate::sys::sensitive::Sensitive;
 use std::fmt;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use crate::common::node_name::NodeName;
 use crate::common::output;
 use crate::common::settings::DuringJobs;
 use crate::common::version::Version;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 
 /// In the order of `fleet`'s table. A report has one of the first five, and must never have another:

@@ -1,10 +1,10 @@
 //! Why a command failed, and the exit code that says so.
 
-use crate::sys::sensitive::Sensitive;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::common::failure::FailureKind;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::{exhausted, is_root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

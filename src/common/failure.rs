@@ -1,10 +1,10 @@
 //! Why an attempt or a mend failed, as records and reports store it.
 
-use crate::sys::sensitive::Sensitive;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 

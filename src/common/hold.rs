@@ -1,11 +1,11 @@
 //! What keeps a node from starting work that is otherwise due.
 
-use crate::sys::sensitive::Sensitive;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::common::json::Format;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

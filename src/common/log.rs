@@ -1,8 +1,5 @@
 //! The log file, and its echo on stdout and stderr. Nothing here can stop an update.
 
-use crate::common::log_file;
-use crate::sys::sensitive;
-use crate::sys::stream;
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::fs::File;
@@ -12,8 +9,10 @@ use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Local};
 
+use crate::common::log_file;
 use crate::sys::stream::{Lossy, same_file};
 use crate::sys::text::escape;
+use crate::sys::{sensitive, stream};
 
 pub struct Log(RefCell<Outputs>);
 

@@ -1,6 +1,5 @@
 //! What the commands other than `check` print.
 
-use crate::sys::sensitive;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Mutex, OnceLock};
@@ -11,6 +10,7 @@ use serde::Serialize;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::log::Log;
+use crate::sys::sensitive;
 use crate::sys::stream::Lossy;
 use crate::sys::text::{escape, escape_json};
 

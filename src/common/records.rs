@@ -1,6 +1,5 @@
 //! The small JSON files that last from one tick to the next.
 
-use crate::common::root_copy;
 use std::io;
 use std::marker::PhantomData;
 use std::path::PathBuf;
@@ -11,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::json::parse_object;
-use crate::common::paths;
+use crate::common::{paths, root_copy};
 use crate::sys::atomic::{self, Writer};
 use crate::sys::{exhausted, file};
 

@@ -1,8 +1,7 @@
 //! `doctor`'s check of Slurm's hooks.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use crate::cluster::prolog_flags::REMEDY;
 use crate::cluster::slurm;

@@ -3,12 +3,11 @@
 pub mod sinfo;
 pub mod sleeping;
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use crate::cluster::{dna, slurm};
 use crate::common::context::Context;

@@ -3,10 +3,9 @@
 //! Nothing here touches the timer. So one that an admin has stopped stays so, and a service that
 //! is killed, like one that wakes, is simply followed by the next tick.
 
-use std::fs;
-use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::poll::PollFlags;
 

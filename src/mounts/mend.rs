@@ -1,10 +1,9 @@
 //! The steps of a mend. They run in a supervised child, as the built-in action does.
 
 use std::collections::HashSet;
-use std::fmt;
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use crate::chef::chef_log::ChefLog;
 use crate::chef::runner::{self, Runner};

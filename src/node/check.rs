@@ -1,6 +1,5 @@
 //! `check`: one tick under the lock, or a dry run of one.
 
-use crate::sys::sensitive::Sensitive;
 use clap::Args;
 
 use crate::cluster::dna;
@@ -16,6 +15,7 @@ use crate::jobs::sleeping;
 use crate::node::snapshot::{self, Fault, Snapshot};
 use crate::node::tick::{self, Outcome};
 use crate::node::{admission, reporter};
+use crate::sys::sensitive::Sensitive;
 use crate::update::attempt;
 use crate::update::decision::{Decision, Goal, Rest};
 

@@ -1,6 +1,5 @@
 //! The first tick in each half hour asks the filesystems whether they answer, and rewrites the report.
 
-use crate::node::open_files;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::status::HEARTBEAT_EVERY;
@@ -9,6 +8,7 @@ use crate::common::json::Format;
 use crate::common::records::RecordFile;
 use crate::jobs;
 use crate::mounts::probe;
+use crate::node::open_files;
 use crate::node::snapshot::Snapshot;
 use crate::sys::{self, failpoint};
 

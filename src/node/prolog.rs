@@ -1,6 +1,5 @@
 //! What Slurm's prolog does before a job starts on this node. `readiness` decides.
 
-use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -24,6 +23,7 @@ use crate::node::check::{self, CheckFlags};
 use crate::node::readiness::{PrologStep, Readiness, Situation, judge};
 use crate::node::snapshot::Snapshot;
 use crate::node::stock_run::{EarlyResult, StockRun};
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::format_duration;
 use crate::sys::{self, raw};
 use crate::update::attempt;

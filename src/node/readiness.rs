@@ -96,9 +96,8 @@ pub fn judge(situation: Situation) -> PrologStep {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     use super::Readiness::*;
+    use super::*;
 
     #[test]
     fn only_a_failure_refuses_and_nothing_waits_when_late_or_powerless() {

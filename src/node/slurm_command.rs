@@ -1,6 +1,5 @@
 //! `slurm prolog` and `slurm epilog`. A failed prolog costs the node, so only a refusal exits 1.
 
-use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use clap::Subcommand;
@@ -15,6 +14,7 @@ use crate::common::settings::Settings;
 use crate::jobs;
 use crate::jobs::sinfo::JobId;
 use crate::node::prolog::{Prolog, PrologAnswer};
+use crate::sys::sensitive::Sensitive;
 use crate::sys::signals;
 
 #[derive(Subcommand, Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,5 @@
 //! All that a node knows of itself at one moment.
 
-use crate::sys::sensitive::Sensitive;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +17,7 @@ use crate::mounts::ledger::Ledger;
 use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};
 use crate::node::view;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, process};
 use crate::update::decision::Decision;
 use crate::update::facts::{Adoption, Facts};

@@ -1,7 +1,5 @@
 //! `status`. It takes no lock, so that it never makes a tick miss its turn.
 
-use crate::sys::sensitive;
-use crate::sys::sensitive::Sensitive;
 use std::fmt::Write;
 
 use serde::Serialize;
@@ -17,6 +15,8 @@ use crate::common::{identity, output};
 use crate::node::snapshot::Snapshot;
 use crate::node::{admission, failures, watch};
 use crate::sys;
+use crate::sys::sensitive;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::text::escape;
 use crate::sys::time::{Timestamp, format_seconds};
 use crate::update::attempt;

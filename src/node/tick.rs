@@ -1,6 +1,5 @@
 //! The tick: what `check` and `mounts mend` do, from top to bottom.
 
-use crate::sys::sensitive::Sensitive;
 use std::fmt::Display;
 
 use crate::common::context::Context;
@@ -12,6 +11,7 @@ use crate::node::snapshot::Snapshot;
 use crate::node::watch::Watch;
 use crate::node::{closing, heartbeat, late_script, reporter};
 use crate::sys;
+use crate::sys::sensitive::Sensitive;
 use crate::update::child::Child;
 use crate::update::decision::{Decision, Goal, Rest, decide};
 use crate::update::{attempt, checkpoint};

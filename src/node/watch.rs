@@ -1,7 +1,5 @@
 //! What a tick does while its child runs: it reports progress, and cuts a mend off for a new version.
 
-use crate::cluster::status::ACTION_IS_RUNNING;
-use crate::sys::sensitive::Sensitive;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::last_meaningful;
 use crate::chef::log_reader::LogReader;
-use crate::cluster::status::{State, Status};
+use crate::cluster::status::{ACTION_IS_RUNNING, State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::Format;
@@ -21,6 +19,7 @@ use crate::node::reporter::Reporting;
 use crate::node::snapshot::Snapshot;
 use crate::sys;
 use crate::sys::process::ProcessIdentity;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::format_duration;
 use crate::sys::worker::Worker;

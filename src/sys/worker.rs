@@ -3,7 +3,6 @@
 //! A thread is not enough: closing an NFSv4 file can block past SIGKILL, and the process, its lock
 //! and its caller's pipe would stay with it.
 
-use crate::sys::sensitive;
 use std::ffi::CStr;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
@@ -17,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::sys::time::format_duration;
-use crate::sys::{raw, stream, stuck};
+use crate::sys::{raw, sensitive, stream, stuck};
 
 /// A worker's process name. A stuck worker has only a read or an atomic write left to finish, so
 /// it does not keep the next attempt waiting as a stuck process of the action does.

@@ -3,7 +3,6 @@
 //! No two clocks are compared. A report's age is the file server's measure, the times that it states
 //! count from its own `updated_at`, and a node's uptime is Slurm's measure.
 
-use crate::sys::sensitive::Sensitive;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,6 +12,7 @@ use crate::common::hold::Hold;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::head::fleet::slurm_nodes::SlurmState;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::text::counted;
 use crate::sys::time::Timestamp;
 

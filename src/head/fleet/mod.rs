@@ -16,13 +16,13 @@ pub mod slurm_nodes;
 pub mod tracker;
 pub mod wait;
 
-use crate::sys::sensitive::Sensitive;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
 use crate::head::fleet::member::{Absence, Member, Publish};
+use crate::sys::sensitive::Sensitive;
 
 pub struct Fleet {
     pub publish: Publish,
