@@ -5,7 +5,7 @@
 source /project/tests/system/node/lib.sh
 
 systemd-detect-virt --quiet --vm
-set_clock() { date --set "$1" >/dev/null && : >"$log"; }
+set_clock() { : >"$log" && date --set "$1" >/dev/null; }
 ticks_at() { eventually grep -q "^$1.* - Update check started" "$log" && eventually is "$timer" SubState waiting; }
 
 set_up_node ComputeFleet

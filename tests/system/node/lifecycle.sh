@@ -48,6 +48,8 @@ echo failing >/failing
 publish failing
 eventually grep -q 'attempt 1 at failing failed' "$log"
 apply recovered
+# The record shows a success before the log does.
+pass_ticks 1
 [[ $(grep -c 'attempt 1 at failing failed' "$log") == 1 ]]
 [[ $(grep -c 'recovered is applied' "$log") == 1 ]]
 not grep -q 'stock tick' "$log"
