@@ -66,8 +66,12 @@ fn a_bad_version_reaches_only_the_canary_and_its_rollback_is_not_held() {
         node.action(&format!(r#"echo "$PCLUSTER_UPDATE_FAILED_VERSION" >failed; [ $PCLUSTER_UPDATE_VERSION = v1 ] || {{ {DENIED}; }}"#));
     }
     let driver = cluster.start(&["--canary", "n3", "--max-failed", "2"]);
-    cluster
-        .tick_until_it_ends(driver)
+    cluster.tick_all();
+    cluster.await_released("n3");
+    // Only once: ticks without end would use up the canary's eager retries.
+    cluster.tick_all();
+    driver
+        .wait()
         .exits(1)
         .prints("Admitted 1 node as the canary: n3")
         .prints("access denied")
@@ -120,7 +124,10 @@ fn no_more_than_the_batch_is_at_work_and_a_killed_driver_is_resumed() {
     let driver = cluster.start(&["--batch", "2", "--nodes", "n[1-6]"]);
     cluster.nodes[0].check().exits(0);
     cluster.await_released("n1");
-    cluster.tick_all();
+    // The canary goes last, so that the driver chooses its first batch from all the others.
+    for index in [1, 2, 3, 4, 5, 0] {
+        cluster.nodes[index].check().exits(0);
+    }
     cluster.await_released("n[2-3]");
     cluster.head.run(&["rollout", "resume"]).exits(5);
     let busy = &cluster.nodes[1];
