@@ -27,11 +27,15 @@ TTYPath=/dev/console
 UNIT
 mke2fs -q -t ext4 -d "$work/root" "$work/disk" 2G >/dev/null
 
+# The guest's clock starts at a half hour, so that no heartbeat comes unless a test asks for it.
+# It goes on through a power cut.
+clock_ahead=$((1800 - EPOCHSECONDS % 1800))
 for _ in first second; do
+    clock=$(date --utc --date "@$((EPOCHSECONDS + clock_ahead))" +%FT%T)
     # Debian's cloud kernel has ext4 and NVMe built in, so it needs no initramfs.
     exec {console}< <(
         exec qemu-system-x86_64 -accel tcg -m 1024 -smp 2 -nic none -display none -serial stdio -monitor none \
-            -no-reboot -kernel "$image"/boot/vmlinuz-* -drive "file=$work/disk,format=raw,if=none,id=disk" \
+            -rtc "base=$clock" -no-reboot -kernel "$image"/boot/vmlinuz-* -drive "file=$work/disk,format=raw,if=none,id=disk" \
             -device nvme,serial=1,drive=disk -append "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=1 \
             systemd.show_status=no systemd.wants=test.service systemd.mask=serial-getty@ttyS0.service" </dev/null
     )

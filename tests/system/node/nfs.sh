@@ -18,9 +18,8 @@ if [[ -e /second-boot ]]; then
     exit
 fi
 
-# The guest has a clock of its own. From the start of a half hour, no heartbeat comes unless a test asks for it.
-systemd-detect-virt --quiet --vm
-date --set "@$((EPOCHSECONDS / 1800 * 1800))" >/dev/null
+# guest.sh starts the clock far from the next heartbeat.
+((EPOCHSECONDS % 1800 < 600))
 set_up_node ComputeFleet
 install_package
 # A delegation would let the client read the trigger without asking the server.
