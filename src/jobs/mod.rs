@@ -17,7 +17,7 @@ use crate::common::settings::DuringJobs;
 use crate::common::{identity, paths};
 use crate::jobs::sinfo::{Answer, Asked, JobId, LONGEST_DOUBT, of_step};
 use crate::sys::time::Timestamp;
-use crate::sys::{self, atomic, file, process, worker};
+use crate::sys::{self, atomic, failpoint, file, process, worker};
 
 /// Whether a job runs, by the notes, the `slurmstepd` processes and Slurm's last answer. This asks
 /// nobody, and writes nothing. A prolog gives its `own_job`, which does not count.
@@ -102,6 +102,9 @@ fn known_without_slurm(cx: &Context, notes: &Notes) -> Option<bool> {
 
 /// Whether root has a `slurmstepd` for any job but these.
 pub fn have_steps(cx: &Context, apart_from: &[JobId]) -> bool {
+    if failpoint::hides_steps() {
+        return false;
+    }
     let steps = worker::run(cx.limit("/proc".as_ref()), jobs_with_steps).unwrap_or_default();
     steps.iter().any(|job| !apart_from.contains(job))
 }

@@ -5,15 +5,20 @@
 //! and `full` in place of `kill` fails that step as a full disk would. `stop` suspends the run there.
 
 #[cfg(feature = "failpoints")]
-pub use armed::{arm, half_hour, reach};
+pub use armed::{arm, half_hour, hides_steps, reach};
 #[cfg(not(feature = "failpoints"))]
-pub use disarmed::{arm, half_hour, reach};
+pub use disarmed::{arm, half_hour, hides_steps, reach};
 
 #[cfg(not(feature = "failpoints"))]
 mod disarmed {
     pub fn arm() {}
+
     pub fn half_hour() -> Option<i64> {
         None
+    }
+
+    pub fn hides_steps() -> bool {
+        false
     }
 
     pub fn reach(_step: &str, _path: &std::path::Path) -> std::io::Result<()> {
@@ -41,6 +46,11 @@ mod armed {
     /// With `PCLUSTER_HALF_HOUR`, a test decides when the heartbeat is due, and the wall clock does not.
     pub fn half_hour() -> Option<i64> {
         env::var("PCLUSTER_HALF_HOUR").ok()?.parse().ok()
+    }
+
+    /// With `PCLUSTER_HIDE_STEPS`, a Slurm job on the machine that runs a test holds nothing in that test.
+    pub fn hides_steps() -> bool {
+        env::var_os("PCLUSTER_HIDE_STEPS").is_some()
     }
 
     pub fn reach(step: &str, path: &Path) -> io::Result<()> {

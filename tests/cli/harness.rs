@@ -240,6 +240,7 @@ impl Node {
         // No heartbeat falls into a test, unless the test moves this on.
         command
             .env("PCLUSTER_HALF_HOUR", self.lines("half-hour").concat() + "0")
+            .env("PCLUSTER_HIDE_STEPS", "1")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
