@@ -186,9 +186,10 @@ fn a_kill_at_any_write_of_a_retry_or_a_mend_ends_with_the_right_mounts() {
         };
         let mut steps = crate::crash::steps(&prepared());
         assert!(steps.iter().any(|it| it == expected), "{steps:?}");
-        // Until its rename, a write has changed nothing.
+        // Until its rename, a write has changed nothing. A report is written while Chef runs, and a
+        // kill then can cut the stand-in for `mount` in two. The real system call is atomic.
         steps.retain(|it| {
-            !it.contains(" write ") && !it.contains("report.json") && !it.contains("n1.json")
+            !it.contains(" write ") && !it.contains("report.") && !it.contains(" n1.")
         });
         if change_set == MANAGED {
             // The mend's start, each of its writes to /etc/fstab, and its end.
