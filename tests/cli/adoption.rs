@@ -131,9 +131,7 @@ fn only_a_node_without_a_past_adopts_and_force_runs_the_action() {
     assert!(ran_chef(&node));
 }
 
-#[test]
-fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
-    let node = new_node(false);
+fn start_finalize(node: &Node) -> Running {
     node.script("boot/cinc-client", BLOCK);
     let mut chef = node.start_blocked(
         std::process::Command::new(node.path("boot/cinc-client")).env("ROOT", node.path("")),
@@ -142,6 +140,13 @@ fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
         CHEF_LOG,
         log("finalize", chef.pid().cast_unsigned(), "INFO: busy"),
     );
+    chef
+}
+
+#[test]
+fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
+    let node = new_node(false);
+    let _chef = start_finalize(&node);
     node.check().exits(0).prints("finalize, is still running");
     assert_keys(
         &node.json(REPORT),
@@ -151,4 +156,24 @@ fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
     node.set(json!({"node_bootstrap_timeout": "50s"}));
     node.check().exits(0).prints("finalize has run for longer");
     assert!(ran_chef(&node));
+}
+
+#[test]
+fn a_node_that_cannot_adopt_waits_for_finalize_too() {
+    let obstacles: [fn(&Cookbook); 3] = [
+        |node| node.edit(DNA, |dna| dna["cluster"]["node_type"] = "LoginNode".into()),
+        |node| node.set(json!({"adopt_boot_version": false})),
+        |node| node.update("v2", &vec![], EXISTING),
+    ];
+    for obstacle in obstacles {
+        let node = new_node(false);
+        obstacle(&node);
+        let chef = start_finalize(&node);
+        node.check().exits(0).prints("finalize, is still running");
+        assert!(!ran_chef(&node));
+        node.release();
+        chef.wait();
+        node.check().exits(0);
+        assert!(ran_chef(&node));
+    }
 }
