@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::cluster::incident::History;
-use crate::cluster::status::Status;
+use crate::cluster::status::{State, Status};
 use crate::cluster::{folder, history, refusals, reports};
 use crate::common::context::Context;
 use crate::common::error::{Exit, Result};
 use crate::common::output;
 use crate::head::fleet::poller::Poller;
+use crate::head::fleet::screen;
 use crate::head::fleet::tracker::Expected;
-use crate::head::fleet::{State, screen};
 use crate::sys::text::counted;
 use crate::sys::time::format_seconds;
 
