@@ -3,6 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::cookbook::Cookbook;
 use crate::harness::*;
 
 pub fn as_nobody(node: &Node, arguments: &[&str]) -> Ran {
@@ -156,4 +157,22 @@ fn fleet_reads_every_report_when_it_can_have_no_thread() {
         .arg(node.path(""))
         .arg("fleet");
     run(fleet.uid(61234)).exits(0).prints("401 of 401");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_mount_that_a_user_cannot_ask_is_not_called_hung() {
+    let node = Cookbook::applied(false, &vec![("fs-a", "/a/home"), ("fs-b", "/b")]);
+    node.chmod("a", 0o700);
+    as_nobody(&node, &["mounts"]).exits(0).prints("/a/home");
+    node.chmod("a", 0o755);
+    // Mounts are asked side by side, and this limit leaves a worker for the first alone.
+    let mut mounts = Command::new("prlimit");
+    mounts
+        .arg("--nproc=2")
+        .arg(node.path("program"))
+        .arg("--root")
+        .arg(node.path(""))
+        .arg("mounts");
+    run(mounts.uid(61235)).exits(0).prints("/b");
 }
