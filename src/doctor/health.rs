@@ -29,6 +29,10 @@ pub fn node(cx: &Context) -> Finding {
             ),
             "`status` shows more; the node retries by itself",
         ),
+        Ok(status) if status.state == State::Unknown => warning(
+            "this node's state is unknown, because the trigger is gone",
+            "check that the shared storage is mounted",
+        ),
         Ok(status) => ok(format_args!("this node is {}", status.state)),
     }
 }
