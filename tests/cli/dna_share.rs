@@ -71,14 +71,7 @@ fn command(head: &Node, flags: &[&str]) -> std::process::Command {
 }
 
 fn dna_check(head: &Node) -> Value {
-    let checks = head.run(&["doctor", "--json"]).json();
-    checks["checks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["name"] == "dna")
-        .unwrap()
-        .clone()
+    head.run(&["doctor", "--json"]).doctor_check("dna")
 }
 
 #[test]

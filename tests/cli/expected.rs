@@ -156,16 +156,8 @@ fn the_mounts_of_a_node_that_is_behind_are_unknown_and_a_failed_node_fails_docto
     node.fault("mount[/b] fail");
     node.check().exits(1);
     node.set(json!({"metrics_file": node.path("etc/fstab/metrics")}));
-    let checks = node.run(&["doctor", "--json"]).exits(1).json()["checks"].clone();
-    let check = |name: &str| {
-        checks
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["name"] == name)
-            .unwrap()
-            .clone()
-    };
+    let doctor = node.run(&["doctor", "--json"]).exits(1);
+    let check = |name| doctor.doctor_check(name);
     assert_eq!(
         [&check("state")["result"], &check("metrics")["result"]],
         ["failed", "failed"]

@@ -372,6 +372,16 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
+
+    /// The check of that name in the output of `doctor --json`.
+    pub fn doctor_check(&self, name: &str) -> Value {
+        let output = self.json();
+        let checks = output["checks"].as_array().unwrap();
+        let found = checks.iter().find(|check| check["name"] == name);
+        found
+            .unwrap_or_else(|| panic!("no check {name}: {self:?}"))
+            .clone()
+    }
 }
 
 #[track_caller]

@@ -263,10 +263,8 @@ fn an_emptied_trigger_clears_no_failure_and_a_missing_one_is_unknown() {
         .prints("[WARNING]")
         .prints("probably not mounted");
     node.run(&["status"]).exits(3).prints("n1: unknown");
-    let doctor = node.run(&["doctor", "--json"]).json();
-    let checks = doctor["checks"].as_array().unwrap();
-    let state = checks.iter().find(|check| check["name"] == "state");
-    assert_eq!(state.unwrap()["result"], "warning");
+    let doctor = node.run(&["doctor", "--json"]);
+    assert_eq!(doctor.doctor_check("state")["result"], "warning");
     assert_has(&node.read("metrics"), "state{state=\"unknown\"} 1");
     assert_eq!(node.list(SHARED), [""; 0]);
 }

@@ -358,13 +358,8 @@ fn a_prolog_has_what_two_updates_under_a_job_left_mended_and_ignores_drift() {
 fn doctor_and_fleet_name_what_the_hooks_lack() {
     let head = with_slurm(Node::head());
     let verdict = || {
-        let checks = head.run(&["doctor", "--json"]).json()["checks"].clone();
-        checks
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["name"] == "slurm")
-            .unwrap()
+        head.run(&["doctor", "--json"])
+            .doctor_check("slurm")
             .to_string()
     };
     assert_has(&verdict(), r#""ok""#);

@@ -21,6 +21,17 @@ pub fn as_nobody(node: &Node, arguments: &[&str]) -> Ran {
         .gid(65534))
 }
 
+/// Runs the program that [`as_nobody`] has installed. The limit counts every process of `uid`.
+fn with_process_limit(node: &Node, uid: u32, limit: u32, argument: &str) -> Ran {
+    run(Command::new("prlimit")
+        .arg(format!("--nproc={limit}"))
+        .arg(node.path("program"))
+        .arg("--root")
+        .arg(node.path(""))
+        .arg(argument)
+        .uid(uid))
+}
+
 #[test]
 #[ignore = "needs root"]
 fn an_ordinary_user_can_look_but_is_told_to_use_sudo_for_the_rest() {
@@ -84,13 +95,7 @@ fn the_action_gets_normal_priority() {
 fn a_lack_of_processes_is_not_blamed_on_shared_storage() {
     let node = Node::with_applied("v1");
     as_nobody(&node, &["--dry-run"]).exits(0);
-    let mut limited = Command::new("prlimit");
-    limited
-        .arg("--nproc=1")
-        .arg(node.path("program"))
-        .args(["--dry-run", "--root"])
-        .arg(node.path(""));
-    run(limited.uid(65534))
+    with_process_limit(&node, 65534, 1, "--dry-run")
         .exits(4)
         .complains("this node has run out of processes");
 }
@@ -149,14 +154,9 @@ fn fleet_reads_every_report_when_it_can_have_no_thread() {
     });
     as_nobody(&node, &["fleet"]).exits(0);
     // A user of its own, so that the limit counts the program and its worker alone.
-    let mut fleet = Command::new("prlimit");
-    fleet
-        .arg("--nproc=2")
-        .arg(node.path("program"))
-        .arg("--root")
-        .arg(node.path(""))
-        .arg("fleet");
-    run(fleet.uid(61234)).exits(0).prints("401 of 401");
+    with_process_limit(&node, 61234, 2, "fleet")
+        .exits(0)
+        .prints("401 of 401");
 }
 
 #[test]
@@ -167,12 +167,7 @@ fn a_mount_that_a_user_cannot_ask_is_not_called_hung() {
     as_nobody(&node, &["mounts"]).exits(0).prints("/a/home");
     node.chmod("a", 0o755);
     // Mounts are asked side by side, and this limit leaves a worker for the first alone.
-    let mut mounts = Command::new("prlimit");
-    mounts
-        .arg("--nproc=2")
-        .arg(node.path("program"))
-        .arg("--root")
-        .arg(node.path(""))
-        .arg("mounts");
-    run(mounts.uid(61235)).exits(0).prints("/b");
+    with_process_limit(&node, 61235, 2, "mounts")
+        .exits(0)
+        .prints("/b");
 }
