@@ -275,6 +275,7 @@ impl Ledger {
         let (mut owed, mut serious, mut extra) = (OwedMounts::default(), Vec::new(), Vec::new());
         for directory in self.owed_among(directories) {
             owed.is_mendable |= directory.is_mendable();
+            owed.has_wanted |= directory.wanted.is_some();
             match directory.compare() {
                 Some(mount) if mount.status.is_serious() => {
                     owed.is_stuck |= !directory.is_mendable();

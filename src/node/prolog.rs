@@ -93,7 +93,10 @@ impl<'a> Prolog<'a> {
             let mut stock_run = StockRun::follow(cx, &node.facts);
             let mut unrecorded = None;
             let is_on_record = attempt::is_supervised(&node.facts.record);
-            if !is_on_record && Claim::is_taken(cx) {
+            let is_mending = is_on_record && node.facts.is_mending_wanted_mounts();
+            let is_starting = !is_on_record && Claim::is_taken(cx);
+            // Mounts that look right in the middle of a mend may not stay so.
+            if is_starting || (is_mending && readiness == Readiness::Ready) {
                 readiness = Readiness::Applying;
             } else if matches!(readiness, Readiness::Applying | Readiness::Retrying) {
                 match stock_run.as_mut().and_then(|run| run.read_result(cx)) {
@@ -129,7 +132,7 @@ impl<'a> Prolog<'a> {
                     .any(|failure| failure.at >= began),
                 is_late: self.is_late(),
             };
-            let trouble = self.trouble(&status, readiness);
+            let trouble = self.trouble(&status, readiness, is_mending);
             let warning = |obstacle| match obstacle {
                 Some(obstacle) => {
                     PrologAnswer::Warning(Sensitive::of(format_args!("{trouble}; {obstacle}")))
@@ -183,7 +186,7 @@ impl<'a> Prolog<'a> {
         }
     }
 
-    fn trouble(&self, status: &Status, readiness: Readiness) -> Sensitive {
+    fn trouble(&self, status: &Status, readiness: Readiness, is_mending: bool) -> Sensitive {
         let version = or_empty(status.target_version.as_ref());
         let reason = status.reason.clone().unwrap_or_else(|| Sensitive::of(""));
         let timeout = format_duration(self.cx.settings.prolog_timeout);
@@ -192,6 +195,10 @@ impl<'a> Prolog<'a> {
             _ if readiness.has_failed() => {
                 Sensitive::of(format_args!("this node has failed at {version}: {reason}"))
             }
+            _ if is_mending && self.is_late() => {
+                Sensitive::of(format_args!("a mend is still running after {timeout}"))
+            }
+            _ if is_mending => Sensitive::of("a mend is running"),
             _ if self.is_late() => Sensitive::of(format_args!(
                 "{version} is still not applied after {timeout}"
             )),

@@ -37,6 +37,8 @@ pub struct OwedMounts {
     pub is_stuck: bool,
     /// A mend has something to unmount or to mount.
     pub is_mendable: bool,
+    /// Something is wanted in one of the directories. If it is mounted, a mend may move it aside.
+    pub has_wanted: bool,
 }
 
 /// Whether a new node can take the version that it booted with as applied.
@@ -184,6 +186,12 @@ impl Facts {
                 None => Sensitive::of(extra),
             },
         ))
+    }
+
+    /// Whether the record has a running mend that does more than unmount what is no longer wanted.
+    pub fn is_mending_wanted_mounts(&self) -> bool {
+        let (mend, owed) = (self.record.mend.as_ref(), &self.owed_mounts);
+        mend.and_then(Attempt::run).is_some() && (owed.has_wanted || owed.extra.is_none())
     }
 
     /// Whether the trigger file is missing although the node has tried or applied a version, and so

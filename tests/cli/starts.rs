@@ -209,6 +209,52 @@ fn the_prolog_admits_as_soon_as_chef_is_complete_unless_a_mount_is_owed() {
     }
 }
 
+/// Starts a tick that mends, and returns once `program`, with this body, blocks in that mend.
+fn start_mend(node: &Cookbook, storage: &Storage, program: &str, body: &str) -> Running {
+    node.script(program, &format!("PATH=/usr/bin:/bin; {body}"));
+    node.update("v2", storage, MANAGED);
+    node.start_blocked(&mut node.command(&[]))
+}
+
+#[test]
+fn the_prolog_waits_for_a_mend_although_no_mount_is_missing_at_that_moment() {
+    let wanted = vec![("fs-h", "/data/home")];
+    let about_to_move_it_aside = (
+        vec![("fs-p", "/data"), wanted[0]],
+        "usr/bin/umount",
+        format!(r#"{BLOCK}; "$FIXTURES/chef/kernel" umount "$2""#),
+    );
+    let still_mounting_it = (
+        vec![],
+        "usr/bin/cinc-client",
+        format!(r#""$FIXTURES/chef/cinc-client" "$@"; [ ! -e data/home/id ] || {{ {BLOCK}; }}"#),
+    );
+    for (before, program, body) in [about_to_move_it_aside, still_mounting_it] {
+        let node = in_slurm(&before);
+        let tick = start_mend(&node, &wanted, program, &body);
+        run(&mut hook(&node, 1, &["prolog", "--timeout", "1s"]))
+            .exits(0)
+            .complains("a mend is still running after 1s");
+        run(&mut hook(&node, 1, &["epilog"])).exits(0);
+
+        let waiting = Running::start(&mut hook(&node, 2, &["prolog"]));
+        wait_until("it waits", || node.read(LOG).contains("Job 2 waits"));
+        node.release();
+        assert_eq!(waiting.wait().exits(0).stderr, "");
+        assert_eq!(node.mounted(), as_mounts(&wanted));
+        tick.wait().exits(0);
+    }
+}
+
+#[test]
+fn the_prolog_passes_a_mend_that_only_unmounts_what_is_no_longer_wanted() {
+    let kept = vec![("fs-a", "/a")];
+    let node = in_slurm(&vec![kept[0], ("fs-p", "/old")]);
+    let _tick = start_mend(&node, &kept, "usr/bin/umount", BLOCK);
+    assert_eq!(prolog(&node, 1).exits(0).stderr, "");
+    assert!(!node.read(LOG).contains("Job 1 waits"));
+}
+
 #[test]
 fn a_second_jobs_prolog_updates_nothing_under_a_long_first_job() {
     let node = with_slurm(Node::with_applied("v1"));
