@@ -10,7 +10,7 @@ use crate::cluster::{dna, history, prolog_flags, refusals, slurm};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::flags::SettingFlags;
-use crate::common::lock::{Claim, Lock};
+use crate::common::lock::{self, Claim, Lock};
 use crate::common::paths;
 use crate::common::settings::DuringJobs;
 use crate::common::systemd::{self, SERVICE, TIMER};
@@ -156,8 +156,12 @@ impl<'a> Prolog<'a> {
                 }),
                 PrologStep::HaveTickRun => {
                     ticks += 1;
+                    // A tick that finds the lock taken does nothing, and would count all the same.
+                    self.wait_while(|| {
+                        lock::holder(&cx.path(paths::LOCK)).is_some() && !self.is_work_on_record()
+                    });
                     self.have_tick_run(self.waits_until, || self.is_work_on_record());
-                    // It may have found the lock taken, by a tick that is about to start the action.
+                    // Another tick may have just taken the lock, and be about to start the action.
                     std::thread::sleep(POLL_EVERY.min(self.time_left()));
                 }
             }

@@ -119,9 +119,9 @@ fn at_its_timeout_the_job_starts_and_the_update_goes_on() {
     let node = applied();
     node.action(BLOCK);
     node.publish("v2");
-    run(&mut hook(&node, 1, &["prolog", "--timeout", "2s"]))
+    run(&mut hook(&node, 1, &["prolog", "--timeout", "5s"]))
         .exits(0)
-        .complains("still not applied after 2s");
+        .complains("still not applied after 5s");
     node.release();
     wait_until("it is applied", || node.status()["state"] == "up-to-date");
 }

@@ -193,7 +193,7 @@ fn the_prolog_refuses_as_soon_as_chef_has_failed_and_records_why() {
 fn the_prolog_admits_as_soon_as_chef_is_complete_unless_a_mount_is_owed() {
     for (change_set, timeout, warning) in [
         (EXISTING, "50s", None),
-        (MANAGED, "1s", Some("still not applied")),
+        (MANAGED, "5s", Some("still not applied")),
     ] {
         let node = in_slurm(&vec![]);
         block_after_chef(&node);
@@ -232,18 +232,22 @@ fn the_prolog_waits_for_a_mend_although_no_mount_is_missing_at_that_moment() {
     for (before, program, body) in [about_to_move_it_aside, still_mounting_it] {
         let node = in_slurm(&before);
         let tick = start_mend(&node, &wanted, program, &body);
-        run(&mut hook(&node, 1, &["prolog", "--timeout", "1s"]))
-            .exits(0)
-            .complains("a mend is still running after 1s");
-        run(&mut hook(&node, 1, &["epilog"])).exits(0);
-
-        let waiting = Running::start(&mut hook(&node, 2, &["prolog"]));
-        wait_until("it waits", || node.read(LOG).contains("Job 2 waits"));
+        let waiting = Running::start(&mut hook(&node, 1, &["prolog"]));
+        wait_until("it waits", || node.read(LOG).contains("Job 1 waits"));
         node.release();
         assert_eq!(waiting.wait().exits(0).stderr, "");
         assert_eq!(node.mounted(), as_mounts(&wanted));
         tick.wait().exits(0);
     }
+}
+
+#[test]
+fn a_mend_that_hangs_delays_a_job_only_until_the_prologs_timeout() {
+    let node = in_slurm(&vec![("fs-a", "/a")]);
+    let _tick = start_mend(&node, &vec![("fs-b", "/a")], "usr/bin/umount", BLOCK);
+    run(&mut hook(&node, 1, &["prolog", "--timeout", "5s"]))
+        .exits(0)
+        .complains("a mend is still running after 5s");
 }
 
 #[test]
@@ -253,6 +257,28 @@ fn the_prolog_passes_a_mend_that_only_unmounts_what_is_no_longer_wanted() {
     let _tick = start_mend(&node, &kept, "usr/bin/umount", BLOCK);
     assert_eq!(prolog(&node, 1).exits(0).stderr, "");
     assert!(!node.read(LOG).contains("Job 1 waits"));
+}
+
+#[test]
+fn the_prolog_neither_gives_up_nor_refuses_while_another_run_has_the_lock() {
+    for has_failed in [false, true] {
+        let node = with_slurm(Node::with_applied("v1"));
+        node.publish("v2");
+        if has_failed {
+            node.action(DENIED);
+            node.check().exits(1);
+            node.action("");
+        }
+        let lock = std::fs::File::open(node.path(LOCK)).unwrap();
+        lock.lock().unwrap();
+        let waiting = Running::start(&mut hook(&node, 1, &["prolog"]));
+        wait_until("it waits", || node.read(LOG).contains("Job 1 waits"));
+        // The lock stays taken until a second prolog has answered, by when the first would have.
+        run(&mut hook(&node, 2, &["prolog", "--timeout", "2s"]));
+        lock.unlock().unwrap();
+        assert_eq!(waiting.wait().exits(0).stderr, "");
+        assert_eq!(node.read(CHECKPOINT).trim(), "v2");
+    }
 }
 
 #[test]
