@@ -45,8 +45,7 @@ rm /hold
 passed "a wait ends when Slurm gives up on a node that vanished in mid-action"
 
 # With -b, slurmd says that its node has just booted, although the kernel has not. A report then counts
-# only by being later than that boot. Slurm's times are in whole seconds, so both reports keep clear of it.
-is_well_past() { (($(date +%s) - $(date +%s --date "$1") > 3)); }
+# only by being later than that boot, so both reports keep clear of it.
 boot_time() { scontrol --oneliner show node "$1" | grep -oP ' BootTime=\K\S+'; }
 eventually is_well_past "$(stat -c %y "$shared/update_status/n1.json")"
 kill_node n1

@@ -74,6 +74,9 @@ make_node() {
 
 is_over() { [[ -z $(squeue --noheader --jobs "$1") ]]; }
 
+# usage: is_well_past TIME; Slurm's times are in whole seconds, and a node's boot time can be one off.
+is_well_past() { (($(date +%s) - $(date +%s --date "$1") > 3)); }
+
 node_state() { scontrol --oneliner show node "$1" | grep -oP ' State=\K\S+'; }
 node_is() { [[ $(node_state "$1") == "$2" ]]; }
 # usage: start_node NAME [WRAPPER...]

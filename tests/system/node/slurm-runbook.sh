@@ -44,15 +44,15 @@ start_slurm ''
 start_node lab
 scontrol update 'nodename=n[1-3]' state=power_up
 is_booting() { [[ $(node_state "$1") == *POWERING_UP* ]]; }
+for node in n{1..3}; do eventually is_booting "$node"; done
+# slurmctld ignores a node whose boot seems to be earlier than the request for it.
+eventually is_well_past "@$EPOCHSECONDS"
 for node in n{1..3}; do
-    eventually is_booting "$node"
     slurmd -b -N "$node"
     eventually node_is "$node" IDLE+CLOUD
 done
-# A report counts only if it is later than the boot that Slurm shows, which is in whole seconds.
-booted=$SECONDS
-has_been_up() { ((SECONDS > booted + 2)); }
-eventually has_been_up
+# A report counts only if it is later than the boot that Slurm shows.
+eventually is_well_past "@$EPOCHSECONDS"
 
 update_cluster v1
 for node in n1 n2; do boot "$node" ComputeFleet; done
