@@ -4,9 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
-use pcluster_check_update::cli::{Cli, help};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -15,7 +14,7 @@ fn main() -> io::Result<()> {
         .nth(1)
         .ok_or(io::Error::other("usage: manuals DIRECTORY"))?;
     let share = PathBuf::from(share);
-    write_man_pages(&help::command(), &share.join("man/man8"))?;
+    write_man_pages(&pcluster_check_update::command(), &share.join("man/man8"))?;
     let mut main_page = File::options()
         .append(true)
         .open(share.join(format!("man/man8/{NAME}.8")))?;
@@ -27,7 +26,7 @@ fn main() -> io::Result<()> {
     )?;
 
     // The generators would offer hidden commands too.
-    let full = Cli::command();
+    let full = pcluster_check_update::command_with_every_flag();
     let command = Command::new(NAME)
         .version(env!("CARGO_PKG_VERSION"))
         .args(full.get_arguments())

@@ -10,23 +10,28 @@
     deny(clippy::print_stdout, clippy::print_stderr)
 )]
 
-pub mod chef;
-pub mod cli;
-pub mod cluster;
-pub mod common;
-pub mod doctor;
-pub mod head;
-pub mod jobs;
-pub mod mounts;
-pub mod node;
-pub mod sys;
-pub mod update;
+mod chef;
+mod cli;
+mod cluster;
+mod common;
+mod doctor;
+mod head;
+mod jobs;
+mod mounts;
+mod node;
+mod sys;
+mod update;
 
+pub use cli::help::{command, command_with_every_flag};
 pub use common::error::Exit;
 
 /// Runs the command line. The calling process must have a single thread, because this forks.
 pub fn run() -> Exit {
     sys::raw::prepare_process();
     sys::failpoint::arm();
-    cli::dispatch::run(cli::Cli::from_arguments())
+    cli::dispatch::run(cli::arguments::parse())
 }
+
+#[cfg(test)]
+#[path = "../tests/models/mod.rs"]
+mod models;

@@ -1,6 +1,6 @@
 //! Hands each command to the code that runs it.
 
-use crate::cli::{Cli, Command};
+use crate::cli::definitions::{Cli, Command};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::output;

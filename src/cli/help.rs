@@ -3,7 +3,7 @@
 use clap::error::{ContextKind, ContextValue};
 use clap::{Command, CommandFactory};
 
-use crate::cli::Cli;
+use crate::cli::definitions::Cli;
 use crate::sys::text::{abridge, escape};
 
 /// The settings that matter to a command other than `check`, beside `--root` and `--config`.
@@ -34,6 +34,11 @@ fn settings_of(command: &str) -> &'static [&'static str] {
         ],
         _ => &["trigger_file", "read_timeout", "log_file"],
     }
+}
+
+/// For the shell completions.
+pub fn command_with_every_flag() -> Command {
+    Cli::command()
 }
 
 /// Every command accepts every setting, but lists only those that matter to it.

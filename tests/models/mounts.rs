@@ -4,13 +4,14 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use pcluster_check_update::mounts::device::Device;
-use pcluster_check_update::mounts::entry::Entry;
-use pcluster_check_update::mounts::fstab::FstabLine;
-use pcluster_check_update::mounts::ledger::{Corrections, Ledger};
-use pcluster_check_update::mounts::mapping::Mapping;
-use pcluster_check_update::mounts::mount_point::Occupant;
 use serde_json::json;
+
+use crate::mounts::device::Device;
+use crate::mounts::entry::Entry;
+use crate::mounts::fstab::FstabLine;
+use crate::mounts::ledger::{Corrections, Ledger};
+use crate::mounts::mapping::Mapping;
+use crate::mounts::mount_point::Occupant;
 
 /// One of the search's two filesystems.
 type Fs = usize;

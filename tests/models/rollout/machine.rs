@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::cluster::gate::GateRead;
-use pcluster_check_update::cluster::status::{State, Status};
-use pcluster_check_update::common::failure::Failure;
-use pcluster_check_update::common::hold::Hold;
-use pcluster_check_update::common::node_name::NodeName;
-use pcluster_check_update::common::version::Version;
-use pcluster_check_update::node::view;
-use pcluster_check_update::sys::process::ProcessIdentity;
-use pcluster_check_update::update::attempt;
-use pcluster_check_update::update::checkpoint::Checkpoint;
-use pcluster_check_update::update::decision::{Decision, Goal, Rest, decide};
-use pcluster_check_update::update::facts::Facts;
-use pcluster_check_update::update::record::{Phase, Record, Run};
 
-use crate::at;
+use super::at;
+use crate::cluster::gate::GateRead;
+use crate::cluster::status::{State, Status};
+use crate::common::failure::Failure;
+use crate::common::hold::Hold;
+use crate::common::node_name::NodeName;
+use crate::common::version::Version;
+use crate::node::view;
+use crate::sys::process::ProcessIdentity;
+use crate::update::attempt;
+use crate::update::checkpoint::Checkpoint;
+use crate::update::decision::{Decision, Goal, Rest, decide};
+use crate::update::facts::Facts;
+use crate::update::record::{Phase, Record, Run};
 
 const HEARTBEAT: u64 = 1800;
 pub const TIME_LIMIT: u64 = 600;
@@ -64,7 +64,7 @@ fn settled(version: &str) -> Facts {
     Facts {
         checkpoint: Checkpoint::Holds(version.clone()),
         record: Record::succeeded(version),
-        trigger: Some(crate::trigger("v1", 0)),
+        trigger: Some(super::trigger("v1", 0)),
         ..Facts::default()
     }
 }
@@ -99,7 +99,7 @@ impl Machine {
                 if nature == Nature::LongGone {
                     0
                 } else {
-                    crate::PUBLISHED_AT - HEARTBEAT / 2
+                    super::PUBLISHED_AT - HEARTBEAT / 2
                 },
             ),
             facts,

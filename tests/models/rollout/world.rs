@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use pcluster_check_update::cluster::gate::{AuditEntry, Batch, Gate, GateRead, Limits, MAX_BYTES};
-use pcluster_check_update::common::trigger::Trigger;
-use pcluster_check_update::head::fleet::Fleet;
-use pcluster_check_update::head::fleet::member::Absence;
-use pcluster_check_update::head::fleet::slurm_nodes::{SlurmNode, SlurmState};
-use pcluster_check_update::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
-use pcluster_check_update::head::rollout::pass::{Change, Driving, End, leave};
 
-use crate::machine::{Machine, Nature};
-use crate::{PUBLISHED_AT, at, gate, trigger};
+use super::machine::{Machine, Nature};
+use super::{PUBLISHED_AT, at, gate, trigger};
+use crate::cluster::gate::{AuditEntry, Batch, Gate, GateRead, Limits, MAX_BYTES};
+use crate::common::trigger::Trigger;
+use crate::head::fleet::Fleet;
+use crate::head::fleet::member::Absence;
+use crate::head::fleet::slurm_nodes::{SlurmNode, SlurmState};
+use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use crate::head::rollout::pass::{Change, Driving, End, leave};
 
 const STEP: u64 = 20;
 /// After this long nothing more befalls the world, so that every rollout can end.
@@ -96,7 +96,7 @@ impl World {
         };
         // As after `--next --force`: the rollout of v1 was halted, and v0 came before it.
         if gate.version.is_none() && random.bool() {
-            gate.take_over(&crate::halted_gate());
+            gate.take_over(&super::halted_gate());
         }
         Self {
             driver: (Driving::new(&gate), Tracker::default()),

@@ -5,14 +5,13 @@ mod world;
 
 use std::time::Duration;
 
-use pcluster_check_update::cluster::gate::{Batch, Gate, GateRead, Limits};
-use pcluster_check_update::common::trigger::Trigger;
-use pcluster_check_update::head::rollout::pass::{Change, Driving, End, leave};
-use pcluster_check_update::head::rollout::step::{DriverState, Step, step};
-use pcluster_check_update::sys::time::Timestamp;
-
 use self::machine::{Machine, Nature};
 use self::world::World;
+use crate::cluster::gate::{Batch, Gate, GateRead, Limits};
+use crate::common::trigger::Trigger;
+use crate::head::rollout::pass::{Change, Driving, End, leave};
+use crate::head::rollout::step::{DriverState, Step, step};
+use crate::sys::time::Timestamp;
 
 const PUBLISHED_AT: u64 = 100_000;
 
