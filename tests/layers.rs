@@ -1,5 +1,6 @@
 //! Imports point one way, and the rules are pure.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -31,13 +32,13 @@ const RULES: [(&str, &str); 8] = [
         "cluster",
         "gate hostlist incident mount prolog_flags status yaml",
     ),
-    ("chef", "evidence line log_reader message"),
+    ("chef", "evidence line log_reader message on_node_updated"),
     ("jobs", "sinfo"),
     (
         "mounts",
         "comparison device entry fstab ledger mapping mount_point",
     ),
-    ("node", "readiness view"),
+    ("node", "commands::readiness report::view"),
     ("head::fleet", "cause member node_list slurm_nodes tracker"),
     ("head::rollout", "canary pass stage step"),
 ];
@@ -85,6 +86,76 @@ fn imports_point_one_way() {
         }
     }
     assert_eq!(wrong, [""; 0]);
+}
+
+/// The modules that each module names: in a path from `crate`, or as a child of its own.
+fn imports() -> BTreeMap<String, BTreeSet<String>> {
+    let sources: BTreeMap<_, _> = all_modules().into_iter().collect();
+    let module_of = |path: &str| {
+        let mut parents = std::iter::successors(Some(path), |it| Some(it.rsplit_once("::")?.0));
+        parents
+            .find(|it| sources.contains_key(*it))
+            .map(str::to_owned)
+    };
+    let mut imports = BTreeMap::new();
+    for (module, source) in &sources {
+        let mut paths = Vec::new();
+        for rest in source.split("crate::").skip(1) {
+            let end = rest.find(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+            let (path, after) = rest.split_at(end.unwrap());
+            match after.strip_prefix('{').and_then(|it| it.split_once('}')) {
+                Some((names, _)) => paths.extend(
+                    names
+                        .split(',')
+                        .map(|name| format!("{path}{}", name.trim())),
+                ),
+                None => paths.push(path.to_owned()),
+            }
+        }
+        let children = source.lines().filter_map(|line| {
+            line.trim_start_matches("pub ")
+                .strip_prefix("mod ")?
+                .strip_suffix(';')
+        });
+        let used = children.filter(|child| source.contains(&format!("{child}::")));
+        paths.extend(used.map(|child| format!("{module}::{child}")));
+        // A trailing comma leaves a path without a name.
+        let named = paths
+            .iter()
+            .filter(|path| !path.ends_with("::"))
+            .filter_map(|path| module_of(path));
+        imports.insert(module.clone(), named.filter(|it| it != module).collect());
+    }
+    imports
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut imports = imports();
+    assert!(imports["node::tick"].contains("node::tick::closing"));
+    // A module that imports none of the rest, or that none imports, is in no circle.
+    while let Some(free) = imports.iter().find_map(|(module, used)| {
+        let is_used = imports.values().any(|others| others.contains(module));
+        (!is_used || !used.iter().any(|it| imports.contains_key(it))).then(|| module.clone())
+    }) {
+        imports.remove(&free);
+    }
+    assert!(imports.is_empty(), "{:?}", imports.keys());
+}
+
+#[test]
+fn the_rooms_of_node_import_one_way() {
+    let room = |module: &str| {
+        ["node::report", "node::tick", "node::commands"]
+            .iter()
+            .position(|it| module.starts_with(it))
+    };
+    for (module, used) in imports().iter().filter(|it| it.0.starts_with("node::")) {
+        assert!(room(module).is_some(), "{module} is in no room");
+        for other in used {
+            assert!(room(other) <= room(module), "{module} imports {other}");
+        }
+    }
 }
 
 #[test]

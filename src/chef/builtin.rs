@@ -20,7 +20,7 @@ use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
 use crate::common::error::Error;
 use crate::common::failure::MAX_REASON_BYTES;
-use crate::common::settings::Action;
+use crate::common::values::Action;
 use crate::common::version::Version;
 use crate::common::{paths, trigger};
 use crate::sys::atomic::{self, Ownership, Writer};

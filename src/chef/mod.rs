@@ -7,4 +7,5 @@ pub mod evidence;
 pub mod line;
 pub mod log_reader;
 pub mod message;
+pub mod on_node_updated;
 pub mod runner;

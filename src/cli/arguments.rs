@@ -7,8 +7,8 @@ use clap::FromArgMatches;
 use crate::cli::definitions::{Cli, Command};
 use crate::cli::help;
 use crate::common::flags::SettingFlags;
-use crate::node::check::CheckFlags;
-use crate::node::slurm_command::SlurmCommand;
+use crate::node::commands::check::CheckFlags;
+use crate::node::commands::slurm::SlurmCommand;
 
 pub fn parse() -> Cli {
     let arguments: Vec<OsString> = std::env::args_os().collect();

@@ -8,9 +8,9 @@ use crate::head::dna_share::DnaCommand;
 use crate::head::fleet::fleet_flags::FleetFlags;
 use crate::head::publish::PublishFlags;
 use crate::head::rollout::command::RolloutCommand;
-use crate::node::check::CheckFlags;
-use crate::node::mounts_command::MountsFlags;
-use crate::node::slurm_command::SlurmCommand;
+use crate::node::commands::check::CheckFlags;
+use crate::node::commands::mounts::MountsFlags;
+use crate::node::commands::slurm::SlurmCommand;
 
 const EXIT_CODES: &str = "\
 Exit codes:

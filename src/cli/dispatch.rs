@@ -8,8 +8,8 @@ use crate::common::settings::Settings;
 use crate::doctor;
 use crate::head::dna_share::{self, DnaCommand};
 use crate::head::{fleet, publish, rollout};
-use crate::node::check::{self, CheckFlags};
-use crate::node::{hand_back, mounts_command, pause, slurm_command, status_command};
+use crate::node::commands::check::{self, CheckFlags};
+use crate::node::commands::{hand_back, mounts, pause, slurm, status};
 
 pub fn run(cli: Cli) -> Exit {
     dispatch(cli).unwrap_or_else(|error| {
@@ -26,9 +26,9 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         _ if cli.check != CheckFlags::default() => Err(Error::Usage(
             "--dry-run, --force and --quiet before a command apply only to `check`".to_owned(),
         )),
-        Command::Status { json } => status_command::run(&cx()?, json),
+        Command::Status { json } => status::run(&cx()?, json),
         Command::Pause { reason, duration } => pause::pause(&cx()?, reason, duration),
-        Command::Mounts(flags) => mounts_command::run(&cx()?, flags),
+        Command::Mounts(flags) => mounts::run(&cx()?, flags),
         Command::Resume => pause::resume(&cx()?),
         Command::Doctor { json } => doctor::run(&cli.settings, json),
         Command::Publish(flags) => publish::run(&cx()?, &flags),
@@ -39,7 +39,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             force,
             timeout,
         }) => dna_share::run(&cx()?, dry_run, force, timeout.0),
-        Command::Slurm(command) => slurm_command::run(&cli.settings, command),
+        Command::Slurm(command) => slurm::run(&cli.settings, command),
         Command::HandBack => hand_back::run(&cli.settings),
     }
 }

@@ -14,7 +14,7 @@ use crate::common::hold::{Hold, Pause};
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::output;
-use crate::common::settings::DuringJobs;
+use crate::common::values::DuringJobs;
 use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;

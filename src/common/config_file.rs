@@ -1,6 +1,6 @@
 //! The config file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -10,7 +10,7 @@ use crate::common::duration::Timeout;
 use crate::common::error::{Error, Result};
 use crate::common::json::{self, object_text};
 use crate::common::node_name::NodeName;
-use crate::common::settings::{Action, DuringJobs};
+use crate::common::values::{Action, DuringJobs, UserPath};
 use crate::sys::text::{shorten, without_bom};
 use crate::sys::{exhausted, file};
 
@@ -111,66 +111,5 @@ impl<'de> Visitor<'de> for ValidMembers<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// A path from the user, made absolute, because the action runs in another directory.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct UserPath(pub PathBuf);
-
-impl std::str::FromStr for UserPath {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.is_empty() || text.contains('\0') || text.len() >= nix::libc::PATH_MAX as usize {
-            return Err(format!("{:?} is not a path", shorten(text, 80)));
-        }
-        std::path::absolute(text)
-            .map(Self)
-            .map_err(|error| error.to_string())
-    }
-}
-
-impl TryFrom<String> for UserPath {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl std::str::FromStr for Action {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "builtin" => Ok(Self::Builtin),
-            path => Ok(Self::Program(path.parse::<UserPath>()?.0, Vec::new())),
-        }
-    }
-}
-
-impl TryFrom<Value> for Action {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        if let Value::String(text) = value {
-            return text.parse();
-        }
-        let argv: Vec<String> = serde_json::from_value(value).unwrap_or_default();
-        let Some((program, arguments)) = argv.split_first() else {
-            return Err(
-                "expected a path, \"builtin\", or an array of one or more strings".to_owned(),
-            );
-        };
-        let absolute = program.parse::<UserPath>()?.0;
-        // As in any argv, a name without a slash is looked up in PATH.
-        let program = if program.contains('/') {
-            absolute
-        } else {
-            program.into()
-        };
-        Ok(Self::Program(program, arguments.to_vec()))
     }
 }

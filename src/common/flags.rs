@@ -2,10 +2,9 @@
 
 use clap::{Args, ValueHint};
 
-use crate::common::config_file::UserPath;
 use crate::common::duration::Timeout;
 use crate::common::node_name::NodeName;
-use crate::common::settings::Action;
+use crate::common::values::{Action, UserPath};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Settings")]

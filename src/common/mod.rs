@@ -20,4 +20,5 @@ pub mod root_copy;
 pub mod settings;
 pub mod systemd;
 pub mod trigger;
+pub mod values;
 pub mod version;

@@ -3,29 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::common::config_file::{ConfigFile, UserPath};
+use crate::common::config_file::ConfigFile;
 use crate::common::duration::Timeout;
 use crate::common::error::{Error, Result};
 use crate::common::flags::SettingFlags;
 use crate::common::node_name::NodeName;
 use crate::common::paths::{self, Root, absolute};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DuringJobs {
-    #[default]
-    Update,
-    Wait,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
-pub enum Action {
-    Program(PathBuf, Vec<String>),
-    Builtin,
-}
+use crate::common::values::{Action, DuringJobs, UserPath};
 
 /// Where a field is `None`, its default costs a file read, so it is found only when it is needed.
 #[derive(Clone, Debug)]
@@ -141,24 +125,6 @@ impl Settings {
         (self.action_runs_chef).unwrap_or_else(|| {
             action.is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
         })
-    }
-}
-
-impl Action {
-    pub fn is_parallelclusters(&self) -> bool {
-        match self {
-            Self::Program(program, _) => paths::is_stock_action(program),
-            Self::Builtin => true,
-        }
-    }
-}
-
-impl std::fmt::Display for Action {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Program(program, _) => program.display().fmt(f),
-            Self::Builtin => f.write_str("builtin"),
-        }
     }
 }
 

@@ -3,12 +3,12 @@
 use crate::cluster::status::State;
 use crate::common::context::Context;
 use crate::common::error::Error;
-use crate::doctor::{Finding, Findings, failed, ok, warning};
+use crate::doctor::finding::{Finding, Findings, failed, ok, warning};
 use crate::head::fleet::fleet_flags::ExpectedNodes;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::{command, screen};
-use crate::node::admission;
-use crate::node::snapshot::Snapshot;
+use crate::node::report::snapshot::Snapshot;
+use crate::node::tick::admission;
 use crate::sys::sensitive::Sensitive;
 use crate::update::decision::Goal;
 

@@ -7,7 +7,7 @@ use crate::cluster::prolog_flags::REMEDY;
 use crate::cluster::slurm;
 use crate::common::context::Context;
 use crate::common::paths;
-use crate::doctor::{Finding, failed, ok, warning};
+use crate::doctor::finding::{Finding, failed, ok, warning};
 use crate::sys::{file, worker};
 
 pub fn check(cx: &Context) -> Finding {

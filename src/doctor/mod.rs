@@ -1,6 +1,7 @@
 //! `doctor`. It changes nothing.
 
 mod files;
+mod finding;
 mod health;
 mod hooks;
 mod ownership;
@@ -8,7 +9,7 @@ mod storage;
 mod templates;
 mod units;
 
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 
 use serde::Serialize;
 
@@ -19,53 +20,14 @@ use crate::common::flags::SettingFlags;
 use crate::common::json::Format;
 use crate::common::output;
 use crate::common::settings::Settings;
+use crate::doctor::finding::{Finding, Grade, failed, ok};
 use crate::sys::text::escape;
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Grade {
-    Ok,
-    Warning,
-    Failed,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    result: Grade,
-    detail: String,
-    remedy: String,
-}
-
-type Findings = Vec<(&'static str, Finding)>;
 
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
     #[serde(flatten)]
     finding: Finding,
-}
-
-fn ok(detail: impl Display) -> Finding {
-    Finding {
-        result: Grade::Ok,
-        detail: detail.to_string(),
-        remedy: String::new(),
-    }
-}
-
-fn warning(detail: impl Display, remedy: impl Display) -> Finding {
-    Finding {
-        result: Grade::Warning,
-        detail: detail.to_string(),
-        remedy: remedy.to_string(),
-    }
-}
-
-fn failed(detail: impl Display, remedy: impl Display) -> Finding {
-    Finding {
-        result: Grade::Failed,
-        ..warning(detail, remedy)
-    }
 }
 
 pub fn run(flags: &SettingFlags, json: bool) -> Result<Exit> {

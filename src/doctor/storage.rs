@@ -7,9 +7,9 @@ use crate::cluster::{folder, gate_file, history, reports};
 use crate::common::context::Context;
 use crate::common::{identity, trigger};
 use crate::doctor::files::permissions;
+use crate::doctor::finding::{Finding, Findings, Grade, failed, ok, warning};
 use crate::doctor::ownership::{self, Folder};
-use crate::doctor::{Finding, Findings, Grade, failed, ok, warning};
-use crate::node::reporter;
+use crate::node::report::reporter;
 use crate::sys::time::format_duration;
 use crate::sys::{self, file, worker};
 

@@ -4,7 +4,7 @@ use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::trigger;
-use crate::doctor::{Finding, failed, ok, warning};
+use crate::doctor::finding::{Finding, failed, ok, warning};
 use crate::head::launch_templates;
 use crate::sys::text::counted;
 

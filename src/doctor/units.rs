@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::common::context::Context;
 use crate::common::systemd::{self, SERVICE, TIMER, timer_state};
-use crate::doctor::{Finding, failed, ok, warning};
+use crate::doctor::finding::{Finding, failed, ok, warning};
 
 pub fn timer(cx: &Context) -> Finding {
     match timer_state(cx) {

@@ -13,7 +13,7 @@ use crate::cluster::{dna, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::records::RecordFile;
-use crate::common::settings::DuringJobs;
+use crate::common::values::DuringJobs;
 use crate::common::{identity, paths};
 use crate::jobs::sinfo::{Answer, Asked, JobId, LONGEST_DOUBT, of_step};
 use crate::sys::time::Timestamp;

@@ -5,13 +5,11 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::cluster::status::{HEARTBEAT_EVERY, HeldBy, State, Status};
 use crate::common::hold::Hold;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
-use crate::head::fleet::slurm_nodes::SlurmState;
+use crate::head::fleet::slurm_nodes::{Absence, SlurmState};
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::counted;
 use crate::sys::time::Timestamp;
@@ -43,28 +41,6 @@ impl Publish {
 
 /// A node's report, or why that cannot be read, and how long ago it was written.
 pub type Aged<'a> = (Result<&'a Status, &'a String>, Duration);
-
-/// Why a node is not expected to have the version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Absence {
-    PoweredDown,
-    Booting,
-    Down,
-    NotInSlurm,
-    NotListed,
-    /// A site's own machine in Slurm, which ParallelCluster does not update.
-    Unmanaged,
-    /// A login node whose pool is complete without it.
-    Replaced,
-    Silent,
-}
-
-impl std::fmt::Display for Absence {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// One node of the fleet, as the head node sees it.
 #[derive(Clone, Debug, Default)]

@@ -21,7 +21,8 @@ use std::collections::BTreeMap;
 
 use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
-use crate::head::fleet::member::{Absence, Member, Publish};
+use crate::head::fleet::member::{Member, Publish};
+use crate::head::fleet::slurm_nodes::Absence;
 use crate::sys::sensitive::Sensitive;
 
 pub struct Fleet {

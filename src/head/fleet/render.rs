@@ -12,11 +12,12 @@ use crate::common::error::Result;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::output;
-use crate::common::settings::DuringJobs;
+use crate::common::values::DuringJobs;
 use crate::common::version::Version;
 use crate::head::fleet::fleet_flags::FleetView;
-use crate::head::fleet::member::{Absence, Member};
+use crate::head::fleet::member::Member;
 use crate::head::fleet::poller::Poller;
+use crate::head::fleet::slurm_nodes::Absence;
 use crate::head::fleet::{Fleet, Group, screen};
 use crate::sys::text::{counted, escape};
 

@@ -1,9 +1,9 @@
 //! Which nodes Slurm says are running, from `scontrol --oneliner show node` in UTC.
 
 use chrono::NaiveDateTime;
+use serde::Serialize;
 
 use crate::common::node_name::NodeName;
-use crate::head::fleet::member::Absence;
 use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 
@@ -16,6 +16,28 @@ pub struct SlurmNode {
     /// Every node that ParallelCluster runs has this flag. A site's own machines do not.
     pub is_cloud: bool,
     pub state: SlurmState,
+}
+
+/// Why a node is not expected to have the version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Absence {
+    PoweredDown,
+    Booting,
+    Down,
+    NotInSlurm,
+    NotListed,
+    /// A site's own machine in Slurm, which ParallelCluster does not update.
+    Unmanaged,
+    /// A login node whose pool is complete without it.
+    Replaced,
+    Silent,
+}
+
+impl std::fmt::Display for Absence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// What a rollout needs to know of a node, beyond whether it runs.

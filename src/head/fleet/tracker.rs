@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::status::{State, Status};
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
-use crate::head::fleet::member::{Absence, Aged, Member, Publish};
-use crate::head::fleet::slurm_nodes::SlurmNode;
+use crate::head::fleet::member::{Aged, Member, Publish};
+use crate::head::fleet::slurm_nodes::{Absence, SlurmNode};
 use crate::head::fleet::{Fleet, node_list};
 use crate::sys::time::Timestamp;
 

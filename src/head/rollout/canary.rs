@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::cluster::gate::{Canary, names};
 use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
-use crate::head::fleet::member::{Absence, Member};
+use crate::head::fleet::member::Member;
+use crate::head::fleet::slurm_nodes::Absence;
 use crate::head::rollout::stage::{Stage, reports_failure};
 
 #[derive(Default)]

@@ -6,7 +6,8 @@ use crate::cluster::status::{HeldBy, State};
 use crate::common::failure::FailureKind;
 use crate::common::version::Version;
 use crate::head::fleet::Fleet;
-use crate::head::fleet::member::{Absence, Member};
+use crate::head::fleet::member::Member;
+use crate::head::fleet::slurm_nodes::Absence;
 
 /// ParallelCluster gives up on an update, and publishes the rollback, within this time.
 const UPDATE_LASTS: Duration = Duration::from_mins(30);

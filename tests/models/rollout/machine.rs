@@ -11,7 +11,7 @@ use crate::common::failure::Failure;
 use crate::common::hold::Hold;
 use crate::common::node_name::NodeName;
 use crate::common::version::Version;
-use crate::node::view;
+use crate::node::report::view;
 use crate::sys::process::ProcessIdentity;
 use crate::update::attempt;
 use crate::update::checkpoint::Checkpoint;

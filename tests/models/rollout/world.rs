@@ -9,7 +9,7 @@ use super::{PUBLISHED_AT, at, gate, trigger};
 use crate::cluster::gate::{AuditEntry, Batch, Gate, GateRead, Limits, MAX_BYTES};
 use crate::common::trigger::Trigger;
 use crate::head::fleet::Fleet;
-use crate::head::fleet::member::Absence;
+use crate::head::fleet::slurm_nodes::Absence;
 use crate::head::fleet::slurm_nodes::{SlurmNode, SlurmState};
 use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
 use crate::head::rollout::pass::{Change, Driving, End, leave};

@@ -3,6 +3,7 @@
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::Evidence;
 use crate::chef::log_reader::{ChefResult, LogReader};
+use crate::chef::on_node_updated;
 use crate::cluster::dna;
 use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
@@ -11,9 +12,9 @@ use crate::common::failure::Failure;
 use crate::common::paths;
 use crate::common::version::Version;
 use crate::mounts::state;
-use crate::node::tick::Outcome;
-use crate::node::watch::Watch;
-use crate::node::{failures, late_script};
+use crate::node::report::failures;
+use crate::node::tick::outcome::Outcome;
+use crate::node::tick::watch::Watch;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, failpoint};
 use crate::update::child::{Child, Ending};
@@ -196,7 +197,7 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
     let mut summary = Sensitive::of("the action succeeded");
     if let (Some(attempt), Some(failure)) = (&mut facts.record.attempt, &failure) {
         if let Some(script) = &mut attempt.owed_script {
-            script.was_interrupted |= late_script::may_have_been_interrupted(evidence);
+            script.was_interrupted |= on_node_updated::may_have_been_interrupted(evidence);
         }
         summary = Sensitive::of(format_args!(
             "attempt {} at {version} failed: {}",

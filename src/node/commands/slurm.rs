@@ -13,7 +13,7 @@ use crate::common::output;
 use crate::common::settings::Settings;
 use crate::jobs;
 use crate::jobs::sinfo::JobId;
-use crate::node::prolog::{Prolog, PrologAnswer};
+use crate::node::commands::prolog::{Prolog, PrologAnswer};
 use crate::sys::sensitive::Sensitive;
 use crate::sys::signals;
 

@@ -8,8 +8,7 @@ use crate::common::json::Format;
 use crate::common::records::RecordFile;
 use crate::jobs;
 use crate::mounts::probe;
-use crate::node::open_files;
-use crate::node::snapshot::Snapshot;
+use crate::node::report::snapshot::Snapshot;
 use crate::sys::{self, failpoint};
 
 /// The number of the wall clock's present half hour.
@@ -24,8 +23,7 @@ struct LastBeat {
     half_hour: i64,
 }
 
-/// Returns whether this is the half hour's first tick. That one, and so the first after an upgrade,
-/// also closes the files that are open to others.
+/// Returns whether this is the half hour's first tick.
 pub fn begin(cx: &Context) -> bool {
     let (last, half_hour) = (
         RecordFile::<LastBeat>::volatile(cx, "heartbeat.json"),
@@ -37,7 +35,7 @@ pub fn begin(cx: &Context) -> bool {
     {
         return false;
     }
-    open_files::close(cx);
+
     // Without this record, every tick would ask the filesystems.
     last.store(&LastBeat {
         format: Format,

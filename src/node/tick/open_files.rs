@@ -3,7 +3,7 @@
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::{log_file, paths};
-use crate::node::failures;
+use crate::node::report::failures;
 use crate::update::attempt;
 
 /// The caller holds the lock. A failure is only logged, and the next heartbeat tries again.

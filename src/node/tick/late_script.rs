@@ -1,37 +1,21 @@
 //! A login node's `OnNodeUpdated`. Once the stack's update has completed, ParallelCluster's hook
 //! skips that script and exits 0, so the attempt runs it itself.
 
-use crate::chef::builtin;
-use crate::chef::evidence::Evidence;
-use crate::cluster::dna::Dna;
+use crate::chef::{builtin, on_node_updated};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::version::Version;
-use crate::node::closing;
-use crate::node::plan::{Plan, Program};
-use crate::node::watch::Watch;
+use crate::node::tick::closing;
+use crate::node::tick::plan::{Plan, Program};
+use crate::node::tick::watch::Watch;
 use crate::sys;
 use crate::update::attempt;
 use crate::update::child::{Child, Ending};
 use crate::update::decision::{Why, Work};
 use crate::update::facts::Facts;
 use crate::update::record::OwedScript;
-use crate::update::transcript::Transcript;
 
 /// A script may always fail, or do harm each time.
 const MOST_LATE_RUNS: u32 = 3;
-const SKIPPED: &str = "Post update hook called with CFN stack in state ";
-
-/// Whether the script must succeed at `version`. It need not on a node that booted with that
-/// version or has applied it, or may have, as after a damaged record.
-pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version) -> bool {
-    let in_dna = dna.config_version();
-    let may_have_applied = facts.record.was_damaged && facts.checkpoint.version() == Some(version);
-    let current = facts
-        .applied_version()
-        .or(facts.booted_with(in_dna.as_ref()));
-    dna.is_login_node() && current != Some(version) && !may_have_applied
-}
 
 /// If the action has succeeded without its owed script, runs that in a second child, which takes the first one's place.
 pub fn run_if_skipped(
@@ -51,7 +35,7 @@ pub fn run_if_skipped(
         return Ok(ending);
     };
     child.finish(&cx.log);
-    let was_skipped = skipped_in_state(&child.transcript)
+    let was_skipped = on_node_updated::skipped_in_state(&child.transcript)
         .is_some_and(|state| state.starts_with("UPDATE_COMPLETE"));
     if !was_skipped
         || !closing::gather_evidence(cx, facts, &attempt.version, &ending, &watch.read_chef_log())
@@ -88,24 +72,4 @@ pub fn run_if_skipped(
             ending => ending,
         },
     )
-}
-
-/// Whether the script may have been running when the attempt was cut off. It follows a complete Chef run.
-pub fn may_have_been_interrupted(evidence: &Evidence) -> bool {
-    let is_cut_off = evidence.ending.is_cut_off() || matches!(evidence.ending, Ending::Killed(_));
-    is_cut_off
-        && evidence.chef.completed
-        && !evidence
-            .last_output
-            .iter()
-            .any(|line| line.contains(SKIPPED))
-}
-
-/// The stack's state, if the hook has said that it did nothing.
-fn skipped_in_state(output: &Transcript) -> Option<&str> {
-    output
-        .lines
-        .iter()
-        .rev()
-        .find_map(|line| line.split_once(SKIPPED)?.1.strip_suffix(", doing nothing"))
 }

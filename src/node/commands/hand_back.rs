@@ -10,7 +10,7 @@ use crate::common::settings::Settings;
 use crate::common::{output, trigger};
 use crate::jobs;
 use crate::mounts::preparation::Preparation;
-use crate::node::closing;
+use crate::node::tick::closing;
 use crate::sys::{self, raw};
 use crate::update::attempt;
 use crate::update::checkpoint::{self, Checkpoint};

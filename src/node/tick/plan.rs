@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::chef::builtin;
 use crate::chef::chef_log::ChefLog;
+use crate::chef::{builtin, on_node_updated};
 use crate::cluster::dna::{self, Dna};
 use crate::common::context::Context;
 use crate::common::error::Result;
-use crate::common::settings::Action;
+use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
-use crate::node::late_script;
-use crate::node::snapshot::Snapshot;
+use crate::node::report::snapshot::Snapshot;
 use crate::sys::program::interpreter_problem;
 use crate::update::attempt;
 use crate::update::child::Ending;
@@ -102,7 +101,7 @@ impl Plan {
                 earlier_attempts.saturating_add(1).to_string(),
             ),
         ];
-        let owes_script = late_script::is_owed(facts, dna, version);
+        let owes_script = on_node_updated::is_owed(facts, dna, version);
         let program = Program::Action {
             action,
             version: version.clone(),

@@ -14,7 +14,8 @@ use crate::common::log::Log;
 use crate::common::{identity, output};
 use crate::mounts::state::MountState;
 use crate::mounts::{mend, probe};
-use crate::node::tick::{self, Outcome};
+use crate::node::tick;
+use crate::node::tick::outcome::Outcome;
 use crate::sys::text::escape;
 use crate::update::decision::Goal;
 

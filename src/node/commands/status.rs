@@ -12,11 +12,11 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::failure::Failure;
 use crate::common::{identity, output};
-use crate::node::snapshot::Snapshot;
-use crate::node::{admission, failures, watch};
+use crate::node::report::snapshot::Snapshot;
+use crate::node::report::{activity, failures};
+use crate::node::tick::admission;
 use crate::sys;
-use crate::sys::sensitive;
-use crate::sys::sensitive::Sensitive;
+use crate::sys::sensitive::{self, Sensitive};
 use crate::sys::text::escape;
 use crate::sys::time::{Timestamp, format_seconds};
 use crate::update::attempt;
@@ -42,7 +42,7 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
     let mut status = node.with_stored_fault(cx, node.status(cx, &decision));
     status.node_type = node_type;
     if attempt::is_supervised(&facts.record)
-        && let Some(activity) = watch::activity_file(cx).load_if_usable()
+        && let Some(activity) = activity::record(cx).load_if_usable()
         && Some(&activity.action) == facts.record.action_group.as_ref()
     {
         status.activity = activity.text;

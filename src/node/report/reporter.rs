@@ -17,7 +17,7 @@ use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::records::RecordFile;
 use crate::common::{identity, paths};
-use crate::node::{failures, heartbeat, metrics};
+use crate::node::report::{failures, heartbeat, metrics};
 use crate::sys::atomic;
 use crate::sys::worker::Worker;
 

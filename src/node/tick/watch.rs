@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::last_meaningful;
 use crate::chef::log_reader::LogReader;
@@ -11,14 +9,13 @@ use crate::cluster::status::{ACTION_IS_RUNNING, State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::Format;
-use crate::common::records::RecordFile;
 use crate::common::trigger::{self, Trigger};
 use crate::common::version::Version;
-use crate::node::plan::{Plan, Program};
-use crate::node::reporter::Reporting;
-use crate::node::snapshot::Snapshot;
+use crate::node::report::activity::{self, Activity};
+use crate::node::report::reporter::Reporting;
+use crate::node::report::snapshot::Snapshot;
+use crate::node::tick::plan::{Plan, Program};
 use crate::sys;
-use crate::sys::process::ProcessIdentity;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::format_duration;
@@ -32,18 +29,6 @@ const REPORT_EVERY: Duration = Duration::from_secs(29);
 /// With `kill_grace`, a mend gives way within 30 s.
 const READ_TRIGGER_EVERY: Duration = Duration::from_secs(10);
 const MAX_ACTIVITY_BYTES: usize = 256;
-
-/// What a running action is doing, for `status`.
-#[derive(Serialize, Deserialize)]
-pub struct Activity {
-    pub format: Format,
-    pub action: ProcessIdentity,
-    pub text: Option<Sensitive>,
-}
-
-pub fn activity_file(cx: &Context) -> RecordFile<Activity> {
-    RecordFile::volatile(cx, "activity.json")
-}
 
 pub struct Watch<'a> {
     cx: &'a Context,
@@ -134,7 +119,7 @@ impl<'a> Watch<'a> {
         if text != self.activity.text {
             self.activity.text = text;
             // Only `status` reads this, so a failure is of no consequence.
-            let _ = activity_file(self.cx).store(&self.activity);
+            let _ = activity::record(self.cx).store(&self.activity);
         }
     }
 

@@ -1,32 +1,33 @@
 //! The tick: what `check` and `mounts mend` do, from top to bottom.
 
-use std::fmt::Display;
+pub mod admission;
+pub mod closing;
+pub mod late_script;
+pub mod open_files;
+pub mod outcome;
+pub mod plan;
+pub mod watch;
 
 use crate::common::context::Context;
-use crate::common::error::{Error, Exit, Result};
-use crate::common::hold::Hold;
+use crate::common::error::{Error, Result};
 use crate::jobs;
-use crate::node::admission::{Admission, admit};
-use crate::node::snapshot::Snapshot;
-use crate::node::watch::Watch;
-use crate::node::{closing, heartbeat, late_script, reporter};
+use crate::node::report::snapshot::Snapshot;
+use crate::node::report::{heartbeat, reporter};
+use crate::node::tick::admission::{Admission, admit};
+use crate::node::tick::outcome::Outcome;
+use crate::node::tick::watch::Watch;
 use crate::sys;
-use crate::sys::sensitive::Sensitive;
 use crate::update::child::Child;
 use crate::update::decision::{Decision, Goal, Rest, decide};
 use crate::update::{attempt, checkpoint};
-
-/// How a tick came out. An `Err` is something else: a fault of the node that stopped it.
-#[must_use]
-pub enum Outcome {
-    Success,
-    Failure(Exit, Sensitive),
-}
 
 /// Each pass reads the node afresh and decides once. The goal only narrows, so there are at most
 /// three passes: update, mend, report. The caller holds the lock.
 pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
     let is_heartbeat = heartbeat::begin(cx);
+    if is_heartbeat {
+        open_files::close(cx);
+    }
     closing::close_killed_work(cx)?;
     jobs::drop_ended_notes(cx)?;
     let mut outcome = Outcome::Success;
@@ -95,67 +96,4 @@ fn report(
     }
     reporter::report(cx, node.status(cx, &Decision::Rest(why)))?;
     Ok(outcome)
-}
-
-impl Outcome {
-    pub fn failed(cause: impl Display) -> Self {
-        Self::Failure(Exit::Failed, Sensitive::of(cause))
-    }
-
-    /// Keeps the first failure.
-    fn then(self, next: Self) -> Self {
-        match self {
-            Self::Success => next,
-            failure => failure,
-        }
-    }
-
-    /// The outcome of a pass that starts nothing. A hold never hides a failed mend.
-    pub fn of_rest(cx: &Context, node: &Snapshot, goal: &Goal, why: &Rest) -> Self {
-        const RESUME: &str = "run `pcluster-check-update resume` first";
-        if let Some(fault) = &node.fault {
-            if goal.is_first() {
-                return Self::Failure(fault.exit(), Sensitive::of(fault));
-            }
-            cx.log.warning(fault);
-        }
-        match (why, goal) {
-            (Rest::Held(Hold::UnreadableGate(cause)), _) => {
-                Self::Failure(Exit::SharedStorage, Sensitive::of(cause))
-            }
-            (Rest::Held(Hold::Job), Goal::Forced) => {
-                Self::failed("--force does not override a running job; wait for its end")
-            }
-            (Rest::Held(_), Goal::Forced) => {
-                Self::failed(format_args!("--force does not override a pause; {RESUME}"))
-            }
-            (Rest::MendHeld(Hold::Job), Goal::Mend { .. }) => {
-                Self::failed("a job runs on this node; wait for its end, or use --force")
-            }
-            (Rest::MendHeld(pause), Goal::Mend { .. }) => {
-                Self::failed(format_args!("updates are {pause}; {RESUME}"))
-            }
-            (Rest::MendHeld(_) | Rest::MountsWrong, _) => node
-                .facts
-                .mounts_failure()
-                .map_or(Self::Success, Self::failed),
-            (Rest::Postponed, _) if node.facts.is_settled() => node
-                .facts
-                .mounts_failure()
-                .map_or(Self::Success, Self::failed),
-            (Rest::RetryNotDue(_), _) => {
-                let failure = node
-                    .facts
-                    .open_attempt()
-                    .and_then(|attempt| attempt.last_failure.as_ref());
-                failure.map_or(Self::Success, |failure| {
-                    Self::failed(format_args!(
-                        "the update is still failing: {}",
-                        failure.reason
-                    ))
-                })
-            }
-            _ => Self::Success,
-        }
-    }
 }

@@ -16,7 +16,7 @@ use crate::jobs;
 use crate::mounts::ledger::Ledger;
 use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};
-use crate::node::view;
+use crate::node::report::view;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, process};
 use crate::update::decision::Decision;

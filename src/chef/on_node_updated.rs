@@ -1,0 +1,41 @@
+//! A login node's `OnNodeUpdated`: when it is owed, and what ParallelCluster's hook has done with it.
+
+use crate::chef::evidence::Evidence;
+use crate::cluster::dna::Dna;
+use crate::common::version::Version;
+use crate::update::child::Ending;
+use crate::update::facts::Facts;
+use crate::update::transcript::Transcript;
+
+const SKIPPED: &str = "Post update hook called with CFN stack in state ";
+
+/// Whether the script must succeed at `version`. It need not on a node that booted with that
+/// version or has applied it, or may have, as after a damaged record.
+pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version) -> bool {
+    let in_dna = dna.config_version();
+    let may_have_applied = facts.record.was_damaged && facts.checkpoint.version() == Some(version);
+    let current = facts
+        .applied_version()
+        .or(facts.booted_with(in_dna.as_ref()));
+    dna.is_login_node() && current != Some(version) && !may_have_applied
+}
+
+/// Whether the script may have been running when the attempt was cut off. It follows a complete Chef run.
+pub fn may_have_been_interrupted(evidence: &Evidence) -> bool {
+    let is_cut_off = evidence.ending.is_cut_off() || matches!(evidence.ending, Ending::Killed(_));
+    is_cut_off
+        && evidence.chef.completed
+        && !evidence
+            .last_output
+            .iter()
+            .any(|line| line.contains(SKIPPED))
+}
+
+/// The stack's state, if the hook has said that it did nothing.
+pub fn skipped_in_state(output: &Transcript) -> Option<&str> {
+    output
+        .lines
+        .iter()
+        .rev()
+        .find_map(|line| line.split_once(SKIPPED)?.1.strip_suffix(", doing nothing"))
+}
