@@ -5,9 +5,12 @@ use crate::cluster::dna::Dna;
 use crate::common::version::Version;
 use crate::update::child::Ending;
 use crate::update::facts::Facts;
+use crate::update::record::OwedScript;
 use crate::update::transcript::Transcript;
 
 const SKIPPED: &str = "Post update hook called with CFN stack in state ";
+/// A script may always fail, or do harm each time.
+const MOST_LATE_RUNS: u32 = 3;
 
 /// Whether the script must succeed at `version`. It need not on a node that booted with that
 /// version or has applied it, or may have, as after a damaged record.
@@ -38,4 +41,13 @@ pub fn skipped_in_state(output: &Transcript) -> Option<&str> {
         .iter()
         .rev()
         .find_map(|line| line.split_once(SKIPPED)?.1.strip_suffix(", doing nothing"))
+}
+
+/// Why the owed `script` may run late only by force.
+pub fn why_withheld(script: OwedScript) -> Option<String> {
+    if script.was_interrupted {
+        return Some("a run of it was interrupted, and it may reboot the node".to_owned());
+    }
+    (script.late_runs >= MOST_LATE_RUNS)
+        .then(|| format!("it has failed in {MOST_LATE_RUNS} late runs"))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::status::{State, Status};
 use crate::common::failure;
-use crate::common::failure::{Failure, FailureKind};
+use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::version::Version;
@@ -44,27 +44,6 @@ pub struct Incident {
 }
 
 impl Incident {
-    /// The failure of the attempt with this `number`. The first attempt at `version` began at `started_at`.
-    pub fn of_attempt(
-        node: NodeName,
-        version: &Version,
-        number: u32,
-        started_at: Timestamp,
-        failure: &Failure,
-    ) -> Self {
-        Self {
-            node,
-            version: version.clone(),
-            attempts: number,
-            first_failed_at: failure.at,
-            last_failed_at: failure.at,
-            failure_kind: failure.kind.clone(),
-            reason: failure.reason.clone(),
-            cause: failure.cause.clone(),
-            started_at: Some(started_at),
-        }
-    }
-
     pub fn of_report(report: &Status) -> Option<Self> {
         if report.state != State::Failed {
             return None;

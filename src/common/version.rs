@@ -41,11 +41,6 @@ impl Version {
         }
     }
 
-    /// For a record that needs one on a node that has applied none.
-    pub fn none() -> Self {
-        Self("no version".to_owned())
-    }
-
     pub fn as_str(&self) -> &str {
         &self.0
     }

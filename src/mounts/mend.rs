@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fmt, fs};
 
 use crate::chef::chef_log::ChefLog;
@@ -30,8 +31,9 @@ const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_sto
 type Cause = Box<dyn std::error::Error>;
 type Step<T = ()> = Result<T, Cause>;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Mend {
+    pub limit: Duration,
     ledger: Ledger,
     /// Each is one directory, followed by those that lie beneath it.
     families: Vec<Vec<PathBuf>>,
@@ -43,12 +45,20 @@ pub struct Mend {
 
 impl Mend {
     /// Chooses the directories: those that are owed, and on request those that have drifted too.
-    pub fn plan(state: Option<&MountState>, goal: &Goal, trigger: Option<Trigger>) -> Self {
+    pub fn plan(
+        state: Option<&MountState>,
+        goal: &Goal,
+        trigger: Option<Trigger>,
+        limit: Duration,
+    ) -> Self {
         let Some(MountState {
             ledger, inspection, ..
         }) = state
         else {
-            return Self::default();
+            return Self {
+                limit,
+                ..Self::default()
+            };
         };
         let (directories, includes_drift) =
             (&inspection.directories, matches!(goal, Goal::Mend { .. }));
@@ -76,6 +86,7 @@ impl Mend {
                 mapping: Some(Mapping::of(wanted.collect())),
                 ..ledger.clone()
             },
+            limit,
             families,
             includes_drift,
             ignores_jobs: *goal == Goal::Mend { ignores_jobs: true },

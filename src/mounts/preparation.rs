@@ -86,7 +86,9 @@ impl Preparation {
         state::write_and_log_fstab(cx, &self.corrections);
     }
 
-    /// The ledger must be stored first, because it then has the only copy of the cookbook's mapping.
+    /// Overwrites the cookbook's mapping with what is really mounted.
+    ///
+    /// Call it only after the ledger is stored, because that then has the only copy of the original.
     pub fn write_mapping(&self, cx: &Context) -> Result<()> {
         match &self.mapping {
             Some(mapping) => {

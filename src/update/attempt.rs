@@ -1,20 +1,18 @@
 //! What an attempt or a mend writes as it starts and as it ends. The order of the writes makes a kill safe.
 
-use std::time::Duration;
-
 use crate::common::context::Context;
-use crate::common::error::{Error, Result};
+use crate::common::error::Result;
 use crate::common::failure::Failure;
 use crate::common::hold::Pause;
 use crate::common::lock::Claim;
 use crate::common::records::RecordFile;
 use crate::common::version::Version;
-use crate::sys::{self, atomic, process};
+use crate::sys::{atomic, process};
 use crate::update::checkpoint;
 use crate::update::child::{Child, Ending};
-use crate::update::decision::{Decision, Work};
+use crate::update::decision::Decision;
 use crate::update::facts::Facts;
-use crate::update::record::{Attempt, Phase, Record, Run};
+use crate::update::record::{Phase, Record};
 
 pub fn record_file(cx: &Context) -> RecordFile<Record> {
     RecordFile::new(cx, "state.json", atomic::PUBLIC)
@@ -43,12 +41,9 @@ pub fn read_facts(cx: &Context) -> Result<(Facts, Vec<String>)> {
 
 /// Whether the process that runs the record's attempt or mend is alive.
 pub fn is_supervised(record: &Record) -> bool {
-    let mut runs = record
-        .attempt
-        .iter()
-        .chain(&record.mend)
-        .filter_map(Attempt::run);
-    runs.any(|run| process::is_alive(&run.supervisor))
+    record
+        .open_run()
+        .is_some_and(|run| process::is_alive(&run.supervisor))
 }
 
 /// Whether a tick is about to start an attempt or a mend, or runs one.
@@ -57,36 +52,6 @@ pub fn is_at_work(cx: &Context) -> bool {
         || record_file(cx)
             .load_if_usable()
             .is_some_and(|record| is_supervised(&record))
-}
-
-/// A run that this process supervises from now on.
-pub fn run_from_now(limit: Duration) -> Result<Run> {
-    let supervisor = process::identify(std::process::id()).map_err(Error::NoProcess)?;
-    Ok(Run::new(supervisor, sys::now(), limit))
-}
-
-/// The record once `work` has begun. `in_dna` is the version in the node's dna.
-pub fn started(facts: &Facts, work: &Work, in_dna: Option<&Version>, run: Run) -> Record {
-    let (record, applied_version) = (&facts.record, facts.applied_version().cloned());
-    let Work::Update(version, _) = work else {
-        let version = applied_version.unwrap_or_else(Version::none);
-        return Record {
-            mend: Some(Attempt::begin(version, record.mend.as_ref(), run)),
-            ..record.clone()
-        };
-    };
-    let attempt = Attempt {
-        is_at_boot_version: facts.booted_with(in_dna) == Some(version),
-        after_failure_of: facts.failed_before(version).cloned(),
-        ..Attempt::begin(version.clone(), facts.attempt_at(version), run)
-    };
-    Record {
-        applied_version,
-        was_damaged: record.was_damaged,
-        attempt: Some(attempt),
-        mounts: record.mounts.clone(),
-        ..Record::default()
-    }
 }
 
 /// Stores `record` with the waiting child in it. One write holds both, so whoever finds the attempt can end its processes.
@@ -115,11 +80,11 @@ pub fn record_end(
             }
         }
         Some(failure) if *ending == Ending::NeverFinished => {
-            attempt.fail(failure, Phase::Interrupted)
+            attempt.tries.fail(failure, Phase::Interrupted)
         }
         Some(failure) => {
             checkpoint::empty(cx)?;
-            attempt.fail(failure, Phase::Failed);
+            attempt.tries.fail(failure, Phase::Failed);
         }
     }
     record_file(cx).store(&record)
@@ -133,7 +98,7 @@ pub fn adopt(cx: &Context, version: &Version) -> Result<()> {
         "Decision: {}",
         Decision::Adopt(version.clone())
     ));
-    let checkpoint = checkpoint::stage(cx, Some(version))?;
+    let checkpoint = checkpoint::stage(cx, version)?;
     record_file(cx).store(&Record {
         is_adopted: true,
         ..Record::succeeded(version.clone())

@@ -54,29 +54,23 @@ pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// A new checkpoint that is on disk, and lacks only its name. Dropping it changes nothing.
-pub struct StagedCheckpoint<'a>(Option<(Staged<'a>, &'a Path)>);
+pub struct StagedCheckpoint<'a>(Staged<'a>, &'a Path);
 
 /// Writes `version` beside the checkpoint, so that a full or read-only disk is found while nothing
-/// has changed. A mend has no version, and leaves the checkpoint alone.
-pub fn stage<'a>(cx: &'a Context, version: Option<&Version>) -> Result<StagedCheckpoint<'a>> {
-    let Some(version) = version else {
-        return Ok(StagedCheckpoint(None));
-    };
+/// has changed.
+pub fn stage<'a>(cx: &'a Context, version: &Version) -> Result<StagedCheckpoint<'a>> {
     let path = &cx.settings.checkpoint_file;
     let staged = atomic::create_parents(path)
         .and_then(|()| atomic::PUBLIC.stage(path, format!("{version}\n").as_bytes()))
         .map_err(Error::local("write the checkpoint", path))?;
-    Ok(StagedCheckpoint(Some((staged, path))))
+    Ok(StagedCheckpoint(staged, path))
 }
 
 impl StagedCheckpoint<'_> {
     pub fn commit(self) -> Result<()> {
-        match self.0 {
-            Some((staged, path)) => staged
-                .commit()
-                .map_err(Error::local("write the checkpoint", path)),
-            None => Ok(()),
-        }
+        self.0
+            .commit()
+            .map_err(Error::local("write the checkpoint", self.1))
     }
 }
 

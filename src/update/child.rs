@@ -11,6 +11,7 @@ use nix::poll::PollFlags;
 use serde::{Deserialize, Serialize};
 use wait_timeout::ChildExt;
 
+use crate::common::context::Context;
 use crate::common::log::Log;
 use crate::common::version::Version;
 use crate::sys::process::{self, ProcessIdentity};
@@ -60,8 +61,10 @@ pub struct Child {
 
 impl Child {
     pub fn fork_waiting(
-        body: impl Fn() -> Result<(), Ending> + Send + Sync + 'static,
+        cx: &Context,
+        body: impl Fn(&Context) -> Result<(), Ending> + Send + Sync + 'static,
     ) -> io::Result<Self> {
+        let settings = cx.settings.clone();
         let (starter, childs_starter) = UnixStream::pair()?;
         starter.set_nonblocking(true)?;
         let (output, childs_output) = io::pipe()?;
@@ -79,7 +82,7 @@ impl Child {
             if starter.read_exact(&mut [0]).is_err() {
                 return 127;
             }
-            let Err(ending) = body() else {
+            let Err(ending) = body(&Context::new(settings.clone())) else {
                 return 0;
             };
             let _ = starter.write_all(&serde_json::to_vec(&ending).unwrap_or_default());

@@ -114,7 +114,7 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
         return Decision::Start(Work::Update(target, Why::Forced));
     }
     let attempt = facts.attempt_at(&target);
-    if let Some(due) = attempt.and_then(|attempt| attempt.held_until(now)) {
+    if let Some(due) = attempt.and_then(|attempt| attempt.tries.held_until(now)) {
         return Decision::Rest(Rest::RetryNotDue(due));
     }
     let why = if let Some(doubt) = facts.checkpoint_doubt {
@@ -139,7 +139,7 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
     if let Some(hold) = hold {
         return owed.any().then_some(Decision::Rest(Rest::MendHeld(hold)));
     }
-    let last_mend = facts.record.mend.as_ref();
+    let last_mend = facts.record.mend_tries();
     if owed.is_mendable && last_mend.is_none_or(|mend| mend.held_until(now).is_none()) {
         return Some(Decision::Start(Work::Mend));
     }

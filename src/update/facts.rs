@@ -1,12 +1,13 @@
 //! All that a node knows about itself, as plain values.
 
+use crate::common::failure::Failure;
 use crate::common::hold::{Hold, Pause};
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::checkpoint::Checkpoint;
-use crate::update::record::{Attempt, Phase, Record};
+use crate::update::record::{Attempt, MendAttempt, Phase, Record, Run, Tries};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -77,7 +78,8 @@ impl Facts {
     /// Whether an attempt may have written the checkpoint, and then not have finished.
     pub fn is_unfinished(&self) -> bool {
         let attempt = self.record.attempt.as_ref();
-        self.record.was_damaged || attempt.is_some_and(|attempt| attempt.phase != Phase::Failed)
+        self.record.was_damaged
+            || attempt.is_some_and(|attempt| attempt.tries.phase != Phase::Failed)
     }
 
     /// The checkpoint's version. It is written before the action, so it counts only once the attempt has finished.
@@ -149,13 +151,53 @@ impl Facts {
         }
     }
 
+    /// The record once an attempt at `version` has begun. `in_dna` is the version in the node's dna.
+    pub fn with_attempt_begun(
+        &self,
+        version: &Version,
+        in_dna: Option<&Version>,
+        owes_script: bool,
+        run: Run,
+    ) -> Record {
+        let earlier = self.attempt_at(version);
+        let script = earlier.and_then(|earlier| earlier.owed_script);
+        let attempt = Attempt {
+            version: version.clone(),
+            tries: Tries::begin(earlier.map(|earlier| &earlier.tries), run),
+            after_failure_of: self.failed_before(version).cloned(),
+            is_at_boot_version: self.booted_with(in_dna) == Some(version),
+            owed_script: owes_script.then(|| script.unwrap_or_default()),
+        };
+        Record {
+            applied_version: self.applied_version().cloned(),
+            was_damaged: self.record.was_damaged,
+            attempt: Some(attempt),
+            ..Record::default()
+        }
+    }
+
+    pub fn with_mend_begun(&self, run: Run) -> Record {
+        let mend = MendAttempt {
+            version: self.applied_version().cloned(),
+            tries: Tries::begin(self.record.mend_tries(), run),
+        };
+        Record {
+            mend: Some(mend),
+            action_runs_chef: true,
+            ..self.record.clone()
+        }
+    }
+
+    fn mend_failure(&self) -> Option<&Failure> {
+        self.record.mend_tries()?.last_failure.as_deref()
+    }
+
     /// Why the node has failed, if it owes a mount that no mend has made.
     pub fn mounts_failure(&self) -> Option<Sensitive> {
         let owed = &self.owed_mounts;
         let serious = owed.serious.as_ref()?;
         if owed.is_mendable
-            && let Some(mend) = &self.record.mend
-            && let Some(failure) = &mend.last_failure
+            && let Some(failure) = self.mend_failure()
         {
             return Some(Sensitive::of(format_args!(
                 "{serious}; the mend failed: {}",
@@ -175,23 +217,16 @@ impl Facts {
         else {
             return None;
         };
-        Some(Hold::Mount(
-            match self
-                .record
-                .mend
-                .as_ref()
-                .and_then(|mend| mend.last_failure.as_ref())
-            {
-                Some(failure) => Sensitive::of(format_args!("{extra}; {}", failure.reason)),
-                None => Sensitive::of(extra),
-            },
-        ))
+        Some(Hold::Mount(match self.mend_failure() {
+            Some(failure) => Sensitive::of(format_args!("{extra}; {}", failure.reason)),
+            None => Sensitive::of(extra),
+        }))
     }
 
     /// Whether the record has a running mend that does more than unmount what is no longer wanted.
     pub fn is_mending_wanted_mounts(&self) -> bool {
-        let (mend, owed) = (self.record.mend.as_ref(), &self.owed_mounts);
-        mend.and_then(Attempt::run).is_some() && (owed.has_wanted || owed.extra.is_none())
+        let (mend, owed) = (self.record.mend_tries(), &self.owed_mounts);
+        mend.and_then(Tries::run).is_some() && (owed.has_wanted || owed.extra.is_none())
     }
 
     /// Whether the trigger file is missing although the node has tried or applied a version, and so

@@ -47,7 +47,7 @@ pub struct Record {
     pub mounts: Value,
     /// The latest mend, until nothing is owed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mend: Option<Attempt>,
+    pub mend: Option<MendAttempt>,
     /// The node booted with `applied_version`, and has run no action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_adopted: bool,
@@ -56,13 +56,8 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub version: Version,
-    pub number: u32,
-    pub first_started_at: Timestamp,
-    /// The gap that follows the latest failure of this version.
-    pub retry_gap_seconds: u64,
-    /// The latest failure of this version. It outlasts the start of a retry, for `status` to show.
-    pub last_failure: Option<Box<Failure>>,
-    pub phase: Phase,
+    #[serde(flatten)]
+    pub tries: Tries,
     /// Another version, which failed just before this one was first tried.
     pub after_failure_of: Option<Version>,
     /// The node booted with this version, and has tried no other.
@@ -71,6 +66,26 @@ pub struct Attempt {
     /// Set if this is a login node whose `OnNodeUpdated` must succeed at this version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owed_script: Option<OwedScript>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MendAttempt {
+    /// The version that the node had applied.
+    pub version: Option<Version>,
+    #[serde(flatten)]
+    pub tries: Tries,
+}
+
+/// How often some work has been tried in a row, and how its latest try stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tries {
+    pub number: u32,
+    pub first_started_at: Timestamp,
+    /// The gap that follows the latest failure.
+    pub retry_gap_seconds: u64,
+    /// It outlasts the start of a retry, for `status` to show.
+    pub last_failure: Option<Box<Failure>>,
+    pub phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +132,17 @@ impl Record {
     /// The attempt, if its tick has not closed it.
     pub fn running(&self) -> Option<(&Attempt, &Run)> {
         let attempt = self.attempt.as_ref()?;
-        Some((attempt, attempt.run()?))
+        Some((attempt, attempt.tries.run()?))
+    }
+
+    pub fn mend_tries(&self) -> Option<&Tries> {
+        Some(&self.mend.as_ref()?.tries)
+    }
+
+    /// The attempt's or the mend's run, if its tick has not closed it.
+    pub fn open_run(&self) -> Option<&Run> {
+        let attempt = self.running().map(|(_, run)| run);
+        attempt.or(self.mend_tries().and_then(Tries::run))
     }
 }
 
@@ -133,27 +158,15 @@ impl Run {
     }
 }
 
-impl Attempt {
-    /// `earlier` is the unsuccessful attempt at the same version that this one follows.
-    pub fn begin(version: Version, earlier: Option<&Self>, run: Run) -> Self {
-        match earlier {
-            Some(earlier) => Self {
-                version,
-                number: earlier.number.saturating_add(1),
-                phase: Phase::Running(run),
-                ..earlier.clone()
-            },
-            None => Self {
-                version,
-                number: 1,
-                first_started_at: run.started_at,
-                retry_gap_seconds: 0,
-                last_failure: None,
-                phase: Phase::Running(run),
-                after_failure_of: None,
-                is_at_boot_version: false,
-                owed_script: None,
-            },
+impl Tries {
+    /// `earlier` are the unsuccessful tries that this one follows.
+    pub fn begin(earlier: Option<&Self>, run: Run) -> Self {
+        Self {
+            number: earlier.map_or(1, |earlier| earlier.number.saturating_add(1)),
+            first_started_at: earlier.map_or(run.started_at, |earlier| earlier.first_started_at),
+            retry_gap_seconds: earlier.map_or(0, |earlier| earlier.retry_gap_seconds),
+            last_failure: earlier.and_then(|earlier| earlier.last_failure.clone()),
+            phase: Phase::Running(run),
         }
     }
 

@@ -82,7 +82,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     // The attempt is closed, so that a later install trusts whatever checkpoint the stock script has written by then.
     facts.record.was_damaged = false;
     if let Some(attempt) = &mut facts.record.attempt {
-        attempt.phase = Phase::Failed;
+        attempt.tries.phase = Phase::Failed;
     }
     attempt::record_file(cx).store(&facts.record)?;
 

@@ -33,7 +33,7 @@ pub fn pause(cx: &Context, reason: Option<String>, duration: Option<Timeout>) ->
         let record = attempt::record_file(cx)
             .load_if_usable()
             .unwrap_or_default();
-        output::warn(match (record.running(), &record.mend) {
+        output::warn(match (record.running(), record.mend_tries()) {
             (Some((attempt, _)), _) => {
                 format!("the action that is applying {} goes on", attempt.version)
             }

@@ -116,19 +116,16 @@ impl<'a> Prolog<'a> {
             if obstacle.is_none() && readiness.has_failed() {
                 obstacle = self.lack_of_slot(refusals::is_one_left(cx, &publish));
             }
-            let attempts = node
-                .facts
-                .record
-                .attempt
-                .iter()
-                .chain(&node.facts.record.mend);
+            let record = &node.facts.record;
+            let tries = record.attempt.iter().map(|attempt| &attempt.tries);
             let situation = Situation {
                 readiness,
                 is_powerless: obstacle.is_some(),
                 has_turn: turn.is_some(),
                 ticks,
-                has_seen_a_failure: attempts
-                    .flat_map(|attempt| &attempt.last_failure)
+                has_seen_a_failure: tries
+                    .chain(record.mend_tries())
+                    .flat_map(|tries| &tries.last_failure)
                     .any(|failure| failure.at >= began),
                 is_late: self.is_late(),
             };

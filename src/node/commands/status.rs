@@ -50,7 +50,7 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
     status.booted_at = identity::booted_at();
     let now = sys::now();
     let failure = match &facts.record.attempt {
-        Some(attempt) if status.attempts > 0 => attempt.last_failure.as_deref(),
+        Some(attempt) if status.attempts > 0 => attempt.tries.last_failure.as_deref(),
         _ => None,
     };
 

@@ -60,11 +60,15 @@ pub fn mark_shared(cx: &Context, history: History) {
 }
 
 pub fn incident(cx: &Context, attempt: &Attempt, failure: &Failure) -> Incident {
-    Incident::of_attempt(
-        identity::name(cx),
-        &attempt.version,
-        attempt.number,
-        attempt.first_started_at,
-        failure,
-    )
+    Incident {
+        node: identity::name(cx),
+        version: attempt.version.clone(),
+        attempts: attempt.tries.number,
+        first_failed_at: failure.at,
+        last_failed_at: failure.at,
+        failure_kind: failure.kind.clone(),
+        reason: failure.reason.clone(),
+        cause: failure.cause.clone(),
+        started_at: Some(attempt.tries.first_started_at),
+    }
 }

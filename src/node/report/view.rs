@@ -8,7 +8,7 @@ use crate::sys::time::Timestamp;
 use crate::update::child::Ending;
 use crate::update::decision::{Decision, Rest};
 use crate::update::facts::Facts;
-use crate::update::record::Attempt;
+use crate::update::record::Tries;
 
 pub const TRIGGER_IS_GONE: &str =
     "the trigger file is gone, so the shared directory is probably not mounted";
@@ -27,7 +27,7 @@ pub fn status(
     let mounts_failure = if owes { facts.mounts_failure() } else { None };
     // A mend shows as an attempt does, but only while a mount is missing or wrong.
     let mend = if owes && extra_mount_hold.is_none() && facts.owed_mounts.is_mendable {
-        facts.record.mend.as_ref()
+        facts.record.mend_tries()
     } else {
         None
     };
@@ -35,10 +35,13 @@ pub fn status(
         Some(target) => facts.attempt_at(target),
         None => facts.open_attempt(),
     };
+    let attempt = attempt.map(|attempt| &attempt.tries);
     let running = match facts.record.running() {
         _ if !is_supervised => None,
-        Some(running) => Some(running),
-        None => mend.and_then(|mend| Some((mend, mend.run()?))),
+        Some((attempt, run)) => Some((Some(&attempt.version), run)),
+        None => mend
+            .and_then(Tries::run)
+            .map(|run| (facts.applied_version(), run)),
     };
     let hold = match decision {
         Decision::Rest(Rest::Held(hold) | Rest::MendHeld(hold @ Hold::Pause(_))) => Some(hold),
@@ -74,10 +77,10 @@ pub fn status(
             .as_ref()
             .and_then(|trigger| trigger.modified_at),
         has_target,
-        applying_version: running.map(|(attempt, _)| attempt.version.clone()),
+        applying_version: running.and_then(|(version, _)| version.cloned()),
         deadline: running.map(|(_, run)| run.deadline),
         next_retry_at: if will_retry {
-            latest.and_then(Attempt::retry_at)
+            latest.and_then(Tries::retry_at)
         } else {
             None
         },

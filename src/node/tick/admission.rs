@@ -1,5 +1,7 @@
 //! The one way to start work. An update and a mend pass the same checks, and a start that is held has changed nothing.
 
+use std::sync::Arc;
+
 use crate::cluster::{dna, gate_file};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -19,7 +21,7 @@ use crate::update::decision::{Decision, Goal, Rest, Work, decide};
 use crate::update::facts::Facts;
 
 pub enum Admission {
-    Go(Box<Plan>, Claim),
+    Go(Arc<Plan>, Claim),
     Held(Rest),
 }
 
@@ -32,9 +34,9 @@ enum Permit {
 }
 
 /// Does all that can block, and then makes the last check. Only local writes follow that check.
-pub fn admit(cx: &Context, node: &Snapshot, goal: &Goal, work: Work) -> Result<Admission> {
+pub fn admit(cx: &Context, node: &Snapshot, goal: &Goal, work: &Work) -> Result<Admission> {
     let dna = dna::read_unless_head_node(cx)?;
-    let permit = ask(cx, node, goal, &work, || jobs::ask_slurm(cx))?;
+    let permit = ask(cx, node, goal, work, || jobs::ask_slurm(cx))?;
     if let Permit::Refused(why) = permit {
         return Ok(Admission::Held(why));
     }
@@ -43,7 +45,7 @@ pub fn admit(cx: &Context, node: &Snapshot, goal: &Goal, work: Work) -> Result<A
     }
     let plan = Plan::read(cx, node, goal, work, &dna)?;
     let stopped_by = match permit {
-        Permit::ThroughGate => report_and_reread_gate(cx, node, &plan)?,
+        Permit::ThroughGate => report_and_reread_gate(cx, node, work, &plan)?,
         _ => reread_trigger(cx, node),
     };
     if let Some(why) = stopped_by {
@@ -52,12 +54,12 @@ pub fn admit(cx: &Context, node: &Snapshot, goal: &Goal, work: Work) -> Result<A
 
     signals::catch_stop_requests().map_err(Error::Signals)?;
     let claim = Claim::take(cx)?;
-    if let Some(why) = last_check(cx, goal, &plan.work)? {
+    if let Some(why) = last_check(cx, goal, work)? {
         return Ok(Admission::Held(why));
     }
     cx.log.stop_holding_back();
-    cx.log.info(format_args!("Decision: {}", plan.work));
-    Ok(Admission::Go(Box::new(plan), claim))
+    cx.log.info(format_args!("Decision: {work}"));
+    Ok(Admission::Go(Arc::new(plan), claim))
 }
 
 /// What a tick with this goal would do now, for `status`, a dry run and the prolog. This neither
@@ -134,12 +136,17 @@ fn read_gate(cx: &Context, node: &Snapshot) -> Result<Permit> {
 
 /// The driver shuts the gate and then reads the reports. This is the reverse order, so either the
 /// shut gate is seen here, or the start is seen there. Returns why the node may not start.
-fn report_and_reread_gate(cx: &Context, node: &Snapshot, plan: &Plan) -> Result<Option<Rest>> {
+fn report_and_reread_gate(
+    cx: &Context,
+    node: &Snapshot,
+    work: &Work,
+    plan: &Plan,
+) -> Result<Option<Rest>> {
     let started = Facts {
         record: plan.record(cx, &node.facts)?,
         ..node.facts.clone()
     };
-    let status = node.status_with(cx, &started, &Decision::Start(plan.work.clone()));
+    let status = node.status_with(cx, &started, &Decision::Start(work.clone()));
     let is_reported =
         Reporting::start_if_changed(cx, status)?.is_some_and(|reporting| reporting.finish(cx));
     let permit = if is_reported {
@@ -152,7 +159,7 @@ fn report_and_reread_gate(cx: &Context, node: &Snapshot, plan: &Plan) -> Result<
     };
     cx.log.info(format_args!(
         "The start of {} is taken back",
-        or_empty(plan.work.version())
+        or_empty(work.version())
     ));
     Ok(Some(why))
 }

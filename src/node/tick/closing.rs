@@ -14,13 +14,14 @@ use crate::common::version::Version;
 use crate::mounts::state;
 use crate::node::report::failures;
 use crate::node::tick::outcome::Outcome;
+use crate::node::tick::plan::Plan;
 use crate::node::tick::watch::Watch;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, failpoint};
 use crate::update::child::{Child, Ending};
 use crate::update::decision::Goal;
 use crate::update::facts::Facts;
-use crate::update::record::{Phase, Record, Run};
+use crate::update::record::{Phase, Record, Run, Tries};
 use crate::update::{attempt, checkpoint, leftovers, saved_files};
 
 /// Ends what an unsuccessful child has left running, and records the result. Returns that, and the next pass's goal.
@@ -28,11 +29,11 @@ pub fn close(
     cx: &Context,
     mut facts: Facts,
     goal: &Goal,
-    mut child: Child,
-    ending: Ending,
+    plan: &Plan,
+    (mut child, ending): (Child, Ending),
     watch: &mut Watch,
 ) -> Result<(Outcome, Goal)> {
-    let Some((attempt, _)) = facts.record.running() else {
+    let Plan::Update(update) = plan else {
         let _ = failpoint::reach("end", "mend".as_ref());
         if ending == Ending::Exited(0) {
             facts.record.forget_action();
@@ -43,7 +44,7 @@ pub fn close(
         return Ok((close_mend(cx, facts.record, goal, &ending)?, Goal::Report));
     };
     let _ = failpoint::reach("end", "action".as_ref());
-    let version = attempt.version.clone();
+    let version = update.version.clone();
     let mut evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
     if !evidence.is_success() {
         if ending.is_cut_off() {
@@ -98,18 +99,14 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
         }
         std::thread::sleep(time);
     });
-    if stored
-        .mend
-        .as_ref()
-        .is_some_and(|mend| mend.run().is_some())
-    {
+    if stored.mend_tries().and_then(Tries::run).is_some() {
         let _ = close_mend(cx, facts.record, &Goal::Due, &Ending::NeverFinished)?;
     } else if ended.is_ok()
         && let Some((attempt, run)) = stored.running()
     {
         cx.log.warning(format_args!(
             "Attempt {} at {} never finished",
-            attempt.number, attempt.version
+            attempt.tries.number, attempt.version
         ));
         let evidence = gather_evidence(
             cx,
@@ -201,7 +198,7 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
         }
         summary = Sensitive::of(format_args!(
             "attempt {} at {version} failed: {}",
-            attempt.number, failure.reason
+            attempt.tries.number, failure.reason
         ));
         failures::add(cx, failures::incident(cx, attempt, failure));
     }
@@ -249,7 +246,7 @@ fn close_mend(cx: &Context, mut record: Record, goal: &Goal, ending: &Ending) ->
     };
     let failure = cause.map(|cause| Failure::of_mend(&cause, sys::now()));
     match (&failure, &mut record.mend) {
-        (Some(failure), Some(mend)) => mend.fail(failure.clone(), Phase::Failed),
+        (Some(failure), Some(mend)) => mend.tries.fail(failure.clone(), Phase::Failed),
         _ => record.mend = None,
     }
     attempt::record_file(cx).store(&record)?;

@@ -8,6 +8,8 @@ pub mod outcome;
 pub mod plan;
 pub mod watch;
 
+use std::sync::Arc;
+
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::jobs;
@@ -17,9 +19,9 @@ use crate::node::tick::admission::{Admission, admit};
 use crate::node::tick::outcome::Outcome;
 use crate::node::tick::watch::Watch;
 use crate::sys;
+use crate::update::attempt;
 use crate::update::child::Child;
 use crate::update::decision::{Decision, Goal, Rest, decide};
-use crate::update::{attempt, checkpoint};
 
 /// Each pass reads the node afresh and decides once. The goal only narrows, so there are at most
 /// three passes: update, mend, report. The caller holds the lock.
@@ -46,29 +48,21 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
                 continue;
             }
         };
-        let (plan, _claim) = match admit(cx, &node, &goal, work)? {
+        let (plan, _claim) = match admit(cx, &node, &goal, &work)? {
             Admission::Go(plan, claim) => (plan, claim),
             Admission::Held(why) => return Ok(outcome.then(finish(why)?)),
         };
 
-        let checkpoint = checkpoint::stage(cx, plan.work.version())?;
-        plan.restore_files(cx)?;
-        let mut child = Child::fork_waiting(plan.program(cx)).map_err(Error::NoProcess)?;
-        node.facts.record = attempt::record_start(cx, plan.record(cx, &node.facts)?, &child)?;
-        plan.write_mapping(cx)?;
-        checkpoint.commit()?;
+        let body = Arc::clone(&plan);
+        let mut child =
+            Child::fork_waiting(cx, move |cx| body.run(cx)).map_err(Error::NoProcess)?;
+        node.facts.record = plan.write_start(cx, &node.facts, &child)?; // the checkpoint comes last
 
-        let mut watch = Watch::start(cx, &node, &plan, &child)?;
-        let ending = child.run(&cx.log, plan.limit, |output| watch.poll(output));
-        let ending = late_script::run_if_skipped(
-            cx,
-            &mut node.facts,
-            &plan,
-            &mut child,
-            ending,
-            &mut watch,
-        )?;
-        let closed = closing::close(cx, node.facts, &goal, child, ending, &mut watch);
+        let mut watch = Watch::start(cx, &node, work, &plan, &child)?;
+        let ending = child.run(&cx.log, plan.limit(), |output| watch.poll(output));
+        let ended =
+            late_script::run_if_skipped(cx, &mut node.facts, &plan, (child, ending), &mut watch)?;
+        let closed = closing::close(cx, node.facts, &goal, &plan, ended, &mut watch);
         watch.await_report();
 
         let (result, next_goal) = closed?;

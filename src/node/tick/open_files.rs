@@ -38,7 +38,8 @@ fn redact_record(cx: &Context) -> Result<()> {
         return Ok(());
     };
     let mut was_open = false;
-    for attempt in record.attempt.iter_mut().chain(&mut record.mend) {
+    let mend = record.mend.iter_mut().map(|mend| &mut mend.tries);
+    for attempt in mend.chain(record.attempt.iter_mut().map(|attempt| &mut attempt.tries)) {
         was_open |= attempt
             .last_failure
             .as_mut()

@@ -66,7 +66,7 @@ impl Outcome {
                 let failure = node
                     .facts
                     .open_attempt()
-                    .and_then(|attempt| attempt.last_failure.as_ref());
+                    .and_then(|attempt| attempt.tries.last_failure.as_ref());
                 failure.map_or(Self::Success, |failure| {
                     Self::failed(format_args!(
                         "the update is still failing: {}",

@@ -10,192 +10,156 @@ use crate::chef::chef_log::ChefLog;
 use crate::chef::{builtin, on_node_updated};
 use crate::cluster::dna::{self, Dna};
 use crate::common::context::Context;
-use crate::common::error::Result;
+use crate::common::error::{Error, Result};
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
 use crate::node::report::snapshot::Snapshot;
+use crate::sys;
+use crate::sys::process;
 use crate::sys::program::interpreter_problem;
-use crate::update::attempt;
-use crate::update::child::Ending;
-use crate::update::decision::{Goal, Work};
+use crate::update::child::{Child, Ending};
+use crate::update::decision::{Goal, Why, Work};
 use crate::update::facts::Facts;
-use crate::update::record::Record;
+use crate::update::record::{Record, Run};
 use crate::update::saved_files::Restoration;
+use crate::update::{attempt, checkpoint};
 
-pub struct Plan {
-    pub work: Work,
-    pub limit: Duration,
-    pub program: Program,
-    /// The version in the node's dna.
-    in_dna: Option<Version>,
-    runs_chef: bool,
-    owes_script: bool,
-    restoration: Option<Restoration>,
-    /// For an update that runs Chef.
-    mounts: Option<Preparation>,
+pub enum Plan {
+    Update(Box<UpdatePlan>),
+    Mend(Box<Mend>),
 }
 
-/// What the supervised child does.
-#[derive(Clone)]
-pub enum Program {
-    Action {
-        action: Action,
-        version: Version,
-        variables: Vec<(&'static str, String)>,
-    },
-    Mend(Box<Mend>),
+pub struct UpdatePlan {
+    pub version: Version,
+    pub why: Why,
+    pub action: Action,
+    pub variables: Vec<(&'static str, String)>,
+    limit: Duration,
+    /// The version in the node's dna.
+    in_dna: Option<Version>,
+    owes_script: bool,
+    restoration: Restoration,
+    /// `None` unless the action runs Chef.
+    mounts: Option<Preparation>,
 }
 
 impl Plan {
     /// This can block: it reads the saved files, and perhaps the shared dna.
-    pub fn read(cx: &Context, node: &Snapshot, goal: &Goal, work: Work, dna: &Dna) -> Result<Self> {
-        let (facts, in_dna, limit) = (&node.facts, dna.config_version(), dna::time_limit(cx, dna));
-        let Work::Update(version, _) = &work else {
-            let program = Program::Mend(Box::new(Mend::plan(
-                node.mount_state(),
-                goal,
-                facts.trigger.clone(),
-            )));
-            return Ok(Self {
-                work,
-                limit,
-                program,
-                in_dna,
-                runs_chef: true,
-                owes_script: false,
-                restoration: None,
-                mounts: None,
-            });
+    pub fn read(
+        cx: &Context,
+        node: &Snapshot,
+        goal: &Goal,
+        work: &Work,
+        dna: &Dna,
+    ) -> Result<Self> {
+        let (facts, limit) = (&node.facts, dna::time_limit(cx, dna));
+        let Work::Update(version, why) = work else {
+            let mend = Mend::plan(node.mount_state(), goal, facts.trigger.clone(), limit);
+            return Ok(Self::Mend(Box::new(mend)));
         };
-        let action = cx.settings.action();
+        let (action, in_dna) = (cx.settings.action(), dna.config_version());
         let runs_chef = cx.settings.runs_chef(&action);
-        let mounts = if runs_chef {
-            Some(Preparation::read(cx, facts, dna)?)
-        } else {
-            None
-        };
-        let restoration = Some(Restoration::read(
-            cx,
-            facts,
-            version,
-            in_dna.as_ref(),
-            runs_chef,
-        )?);
-        let earlier_attempts = facts
-            .attempt_at(version)
-            .map_or(0, |attempt| attempt.number);
-        let variables = vec![
-            ("PCLUSTER_UPDATE_VERSION", version.to_string()),
-            (
-                "PCLUSTER_UPDATE_PREVIOUS_VERSION",
-                or_empty(facts.applied_version()).to_owned(),
-            ),
-            (
-                "PCLUSTER_UPDATE_FAILED_VERSION",
-                or_empty(facts.failed_before(version)).to_owned(),
-            ),
-            (
-                "PCLUSTER_UPDATE_ATTEMPT",
-                earlier_attempts.saturating_add(1).to_string(),
-            ),
-        ];
-        let owes_script = on_node_updated::is_owed(facts, dna, version);
-        let program = Program::Action {
-            action,
+        let mounts = runs_chef.then(|| Preparation::read(cx, facts, dna));
+        Ok(Self::Update(Box::new(UpdatePlan {
+            mounts: mounts.transpose()?,
+            restoration: Restoration::read(cx, facts, version, in_dna.as_ref(), runs_chef)?,
+            variables: variables(facts, version),
+            owes_script: on_node_updated::is_owed(facts, dna, version),
             version: version.clone(),
-            variables,
-        };
-        Ok(Self {
-            work,
+            why: *why,
+            action,
             limit,
-            program,
             in_dna,
-            runs_chef,
-            owes_script,
-            restoration,
-            mounts,
-        })
+        })))
     }
 
-    /// Puts /etc/fstab and the saved files as the action must find them.
-    pub fn restore_files(&self, cx: &Context) -> Result<()> {
-        if let Some(mounts) = &self.mounts {
-            mounts.write_fstab(cx);
-        }
-        match &self.restoration {
-            Some(restoration) => restoration.write(cx),
-            None => Ok(()),
+    pub fn limit(&self) -> Duration {
+        match self {
+            Self::Update(update) => update.limit,
+            Self::Mend(mend) => mend.limit,
         }
     }
 
     /// The record of this work, were it to start now.
     pub fn record(&self, cx: &Context, facts: &Facts) -> Result<Record> {
-        let mut run = attempt::run_from_now(self.limit)?;
-        if let Program::Action { action, .. } = &self.program
-            && (self.runs_chef || action.is_parallelclusters())
-        {
+        let supervisor = process::identify(std::process::id()).map_err(Error::NoProcess)?;
+        let mut run = Run::new(supervisor, sys::now(), self.limit());
+        let Self::Update(update) = self else {
+            return Ok(facts.with_mend_begun(run));
+        };
+        if update.mounts.is_some() || update.action.is_parallelclusters() {
             run.chef_log = Some(ChefLog::at_end(cx).mark);
         }
-        let mut record = attempt::started(facts, &self.work, self.in_dna.as_ref(), run);
-        record.action_runs_chef = self.runs_chef;
-        if let (Work::Update(..), Some(attempt)) = (&self.work, &mut record.attempt) {
-            attempt.owed_script = self
-                .owes_script
-                .then(|| attempt.owed_script.unwrap_or_default());
-            record.mounts = self
-                .mounts
-                .as_ref()
-                .map_or(Value::Null, |mounts| mounts.ledger.to_stored());
-        }
+        let mut record = facts.with_attempt_begun(
+            &update.version,
+            update.in_dna.as_ref(),
+            update.owes_script,
+            run,
+        );
+        record.action_runs_chef = update.mounts.is_some();
+        record.mounts = update
+            .mounts
+            .as_ref()
+            .map_or(Value::Null, |mounts| mounts.ledger.to_stored());
         Ok(record)
     }
 
-    /// This follows the record, whose ledger then has the only copy of the cookbook's mapping.
-    pub fn write_mapping(&self, cx: &Context) -> Result<()> {
-        match &self.mounts {
-            Some(mounts) => mounts.write_mapping(cx),
-            None => Ok(()),
+    /// Stores the record with the waiting `child` in it, and for an update the files around it.
+    pub fn write_start(&self, cx: &Context, facts: &Facts, child: &Child) -> Result<Record> {
+        let store_record = || attempt::record_start(cx, self.record(cx, facts)?, child);
+        let Self::Update(update) = self else {
+            return store_record();
+        };
+        let checkpoint = checkpoint::stage(cx, &update.version)?;
+        if let Some(mounts) = &update.mounts {
+            mounts.write_fstab(cx);
         }
+        update.restoration.write(cx)?;
+        let record = store_record()?;
+        if let Some(mounts) = &update.mounts {
+            mounts.write_mapping(cx)?;
+        }
+        checkpoint.commit().map(|()| record)
     }
 
     /// The body of the supervised child.
-    pub fn program(&self, cx: &Context) -> impl Fn() -> Result<(), Ending> + use<> {
-        let (settings, program) = (cx.settings.clone(), self.program.clone());
-        move || program.run(&Context::new(settings.clone()))
+    pub fn run(&self, cx: &Context) -> Result<(), Ending> {
+        match self {
+            Self::Update(update) => update.run(cx),
+            Self::Mend(mend) => mend.run(cx),
+        }
     }
 }
 
-impl Program {
+impl UpdatePlan {
     fn run(&self, cx: &Context) -> Result<(), Ending> {
-        match self {
-            Self::Mend(mend) => mend.run(cx),
-            Self::Action {
-                action: Action::Builtin,
-                version,
-                variables,
-            } => builtin::run(cx, version, variables),
-            Self::Action {
-                action: Action::Program(program, arguments),
-                variables,
-                ..
-            } => {
-                if let Some(problem) = interpreter_problem(program) {
-                    return Err(Ending::NotStarted(format!(
-                        "{}: {problem}",
-                        program.display()
-                    )));
-                }
-                let error = Command::new(program)
-                    .args(arguments)
-                    .envs(variables.clone())
-                    .exec();
-                Err(Ending::NotStarted(format!(
-                    "{}: {error}",
-                    program.display()
-                )))
-            }
-        }
+        let Action::Program(program, arguments) = &self.action else {
+            return builtin::run(cx, &self.version, &self.variables);
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).envs(self.variables.clone());
+        let problem = interpreter_problem(program).unwrap_or_else(|| command.exec().to_string());
+        Err(Ending::NotStarted(format!(
+            "{}: {problem}",
+            program.display()
+        )))
     }
+}
+
+/// What the action is told of its attempt.
+fn variables(facts: &Facts, version: &Version) -> Vec<(&'static str, String)> {
+    let earlier_attempts = facts
+        .attempt_at(version)
+        .map_or(0, |attempt| attempt.tries.number);
+    let previous = or_empty(facts.applied_version());
+    let failed = or_empty(facts.failed_before(version));
+    let number = earlier_attempts.saturating_add(1);
+    vec![
+        ("PCLUSTER_UPDATE_VERSION", version.to_string()),
+        ("PCLUSTER_UPDATE_PREVIOUS_VERSION", previous.to_owned()),
+        ("PCLUSTER_UPDATE_FAILED_VERSION", failed.to_owned()),
+        ("PCLUSTER_UPDATE_ATTEMPT", number.to_string()),
+    ]
 }

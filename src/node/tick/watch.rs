@@ -14,7 +14,7 @@ use crate::common::version::Version;
 use crate::node::report::activity::{self, Activity};
 use crate::node::report::reporter::Reporting;
 use crate::node::report::snapshot::Snapshot;
-use crate::node::tick::plan::{Plan, Program};
+use crate::node::tick::plan::Plan;
 use crate::sys;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
@@ -46,15 +46,21 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// Logs the start, and begins its report. The child does not wait for that.
-    pub fn start(cx: &'a Context, node: &Snapshot, plan: &Plan, child: &Child) -> Result<Self> {
-        let status = node.status(cx, &Decision::Start(plan.work.clone()));
-        let limit = format_duration(plan.limit);
-        cx.log.info(match &plan.program {
-            Program::Action { action, .. } => format!(
-                "Attempt {}: running {action}, for at most {limit}",
-                status.attempts
+    pub fn start(
+        cx: &'a Context,
+        node: &Snapshot,
+        work: Work,
+        plan: &Plan,
+        child: &Child,
+    ) -> Result<Self> {
+        let status = node.status(cx, &Decision::Start(work));
+        let limit = format_duration(plan.limit());
+        cx.log.info(match plan {
+            Plan::Update(update) => format!(
+                "Attempt {}: running {}, for at most {limit}",
+                status.attempts, update.action
             ),
-            Program::Mend(_) => format!("Mending the mounts, for at most {limit}"),
+            Plan::Mend(_) => format!("Mending the mounts, for at most {limit}"),
         });
         cx.log.flush();
         let mark = node
@@ -73,10 +79,9 @@ impl<'a> Watch<'a> {
             reporting: Reporting::start_if_changed(cx, status.clone())?,
             status,
             next_report: Instant::now() + REPORT_EVERY,
-            trigger: if plan.work == Work::Mend {
-                node.facts.trigger.clone()
-            } else {
-                None
+            trigger: match plan {
+                Plan::Update(_) => None,
+                Plan::Mend(_) => node.facts.trigger.clone(),
             },
             trigger_reader: None,
             next_trigger_read: Instant::now() + READ_TRIGGER_EVERY,

@@ -13,7 +13,6 @@ use crate::common::node_name::NodeName;
 use crate::common::version::Version;
 use crate::node::report::view;
 use crate::sys::process::ProcessIdentity;
-use crate::update::attempt;
 use crate::update::checkpoint::Checkpoint;
 use crate::update::decision::{Decision, Goal, Rest, decide};
 use crate::update::facts::Facts;
@@ -146,7 +145,9 @@ impl Machine {
             Duration::from_secs(TIME_LIMIT),
         );
         let started = Facts {
-            record: attempt::started(&self.facts, work, None, run),
+            record: self
+                .facts
+                .with_attempt_begun(work.version().unwrap(), None, false, run),
             ..self.facts.clone()
         };
         if has_announced {
@@ -176,6 +177,7 @@ impl Machine {
                     .attempt
                     .as_mut()
                     .unwrap()
+                    .tries
                     .fail(failure, Phase::Failed);
                 self.facts.checkpoint = Checkpoint::Empty;
             }
