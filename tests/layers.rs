@@ -26,13 +26,17 @@ const IMPORTS: [(&str, &str); 11] = [
 ];
 
 /// The modules that hold rules, and so touch no file, process or clock.
-const RULES: [(&str, &str); 8] = [
-    ("update", "decision descendants facts record saved_copies"),
+const RULES: [(&str, &str); 9] = [
+    (
+        "update",
+        "decision descendants facts ledger record saved_copies",
+    ),
     (
         "cluster",
-        "gate hostlist incident mount prolog_flags status yaml",
+        "gate hostlist incident mount prolog_flags status",
     ),
     ("chef", "evidence line log_reader message on_node_updated"),
+    ("common", "yaml"),
     ("jobs", "sinfo"),
     (
         "mounts",

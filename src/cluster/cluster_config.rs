@@ -4,9 +4,9 @@ use std::io;
 
 use serde_json::Value;
 
-use crate::cluster::yaml;
 use crate::common::context::Context;
 use crate::common::error::Result;
+use crate::common::yaml;
 use crate::sys::file;
 
 const MAX_BYTES: u64 = 16 << 20;

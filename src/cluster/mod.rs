@@ -15,4 +15,3 @@ pub mod reports;
 pub mod shared_dna;
 pub mod slurm;
 pub mod status;
-pub mod yaml;

@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 
 use crate::cluster::dna::{Dna, is_plain_file_name};
 use crate::cluster::shared_dna::{self, SharedDna};
-use crate::cluster::yaml;
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::parse_object;
 use crate::common::version::Version;
+use crate::common::yaml;
 use crate::sys::text::shorten;
 
 /// EC2 allows 16 KB. MIME can nest as deeply as it is long, and its parser recurses.

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use crate::cluster::mount::{Mount, MountStatus};
 use crate::mounts::device::Access;
-use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
 use crate::mounts::mount_point::{MountPoint, Occupant};
 use crate::sys::text::{abridge, shorten};
+use crate::update::ledger::Entry;
 
 /// All that is known of one directory.
 #[derive(Clone, Debug)]

@@ -2,24 +2,15 @@
 
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::cluster::dna::Dna;
-use crate::cluster::yaml::is_null;
 use crate::common::paths::absolute;
+use crate::common::yaml::is_null;
 use crate::mounts::device::{Access, Device};
 use crate::sys::mount_table;
-
-/// Its values are YAML, as the cookbook wrote them.
-#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub(super) section: String,
-    /// Shared, because every tick copies each entry twice.
-    pub(super) fields: Arc<Map<String, Value>>,
-}
+use crate::update::ledger::Entry;
 
 impl Entry {
     pub fn new(section: &str, item: Value) -> Result<Self, String> {
@@ -33,13 +24,6 @@ impl Entry {
             ));
         }
         Ok(entry)
-    }
-
-    fn text(&self, key: &str) -> Option<&str> {
-        // An entry has a handful of keys, so a search is several times cheaper than a hash.
-        let (_, value) = self.fields.iter().find(|(name, _)| *name == key)?;
-        let scalar = value.as_str()?.trim_matches('"');
-        (!is_null(scalar)).then_some(scalar)
     }
 
     pub fn id(&self) -> &str {
@@ -169,14 +153,6 @@ impl Entry {
         let mut directories = directories.into_iter().flatten().enumerate();
         directories
             .any(|(index, directory)| absolute(directory) == self.directory() && has_at(index))
-    }
-}
-
-/// Whole entries, as the cookbook compares them.
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        let mut keys = self.fields.keys().chain(other.fields.keys());
-        keys.all(|key| key == "mount_dir_permissions" || self.text(key) == other.text(key))
     }
 }
 

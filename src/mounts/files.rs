@@ -8,8 +8,8 @@ use crate::common::error::{Error, Result};
 use crate::common::paths;
 use crate::mounts::fstab;
 use crate::mounts::ledger::Corrections;
-use crate::mounts::mapping::Mapping;
 use crate::sys::{atomic, file};
+use crate::update::ledger::Mapping;
 
 pub const MAX_BYTES: u64 = 4 << 20;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use crate::common::paths::absolute;
 use crate::mounts::device::{Access, Device};
-use crate::mounts::entry::Entry;
 use crate::sys::mount_table;
+use crate::update::ledger::Entry;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FstabLine {

@@ -16,10 +16,9 @@ use crate::mounts::comparison::{Directory, Export};
 use crate::mounts::device::{Access, Device};
 use crate::mounts::files;
 use crate::mounts::fstab::{self, FstabLine};
-use crate::mounts::ledger::Ledger;
-use crate::mounts::mapping::Mapping;
 use crate::mounts::mount_point::{self, MountPoint};
 use crate::sys::mount_table::{self, Row};
+use crate::update::ledger::{Ledger, Mapping};
 
 const MOST_LINKS: usize = 40;
 

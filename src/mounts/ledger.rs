@@ -9,32 +9,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-
 use crate::cluster::mount::problems;
 use crate::common::paths::absolute;
 use crate::mounts::comparison::Directory;
-use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
-use crate::mounts::mapping::Mapping;
 use crate::mounts::mount_point::{MountPoint, Occupant};
 use crate::update::facts::OwedMounts;
-
-/// Empty on a node whose last Chef run left everything right.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredLedger")]
-pub struct Ledger {
-    /// The last that the cookbook wrote.
-    pub mapping: Option<Mapping>,
-    pub changing: Vec<Entry>,
-    pub owed: Vec<Entry>,
-    /// The lines of wanted entries when the attempt began. Removing `/vol1` also removes that of `/vol10`.
-    pub lines_before: Vec<String>,
-    /// The time of a trigger that this node may have booted ahead of. Until the trigger moves, nothing becomes owed.
-    pub ahead_of: Option<DateTime<Utc>>,
-}
+use crate::update::ledger::{Entry, Ledger, Mapping};
 
 /// An edit of /etc/fstab.
 #[derive(Debug, Default, PartialEq)]
@@ -60,19 +41,6 @@ impl Corrections {
 }
 
 impl Ledger {
-    pub fn from_stored(stored: &Value) -> serde_json::Result<Self> {
-        Ok(Option::deserialize(stored)?.unwrap_or_default())
-    }
-
-    /// The ledger as the record keeps it. An empty one takes no room there.
-    pub fn to_stored(&self) -> Value {
-        if *self == Self::default() {
-            Value::Null
-        } else {
-            serde_json::to_value(self).unwrap_or_default()
-        }
-    }
-
     pub fn is_open(&self) -> bool {
         !(self.changing.is_empty() && self.owed.is_empty() && self.lines_before.is_empty())
     }
@@ -311,50 +279,4 @@ fn join(list: &mut Vec<Entry>, entries: impl IntoIterator<Item = Entry>) {
             .into_iter()
             .filter(|entry| known.insert(entry.clone())),
     );
-}
-
-/// The ledger as any release has stored it.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct StoredLedger {
-    mapping: Option<Mapping>,
-    changing: Vec<Entry>,
-    owed: Vec<Entry>,
-    lines_before: Vec<String>,
-    ahead_of: Option<DateTime<Utc>>,
-    // The rest is release 0.2's.
-    seen: Vec<Seen>,
-    other_sections: Map<String, Value>,
-    in_play: Vec<Entry>,
-    missing: Vec<Entry>,
-    left_behind: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-struct Seen {
-    entries: Vec<Entry>,
-}
-
-impl From<StoredLedger> for Ledger {
-    fn from(mut stored: StoredLedger) -> Self {
-        // Release 0.2 promised to leave the others mounted.
-        let missing = &stored.missing;
-        (stored.left_behind).retain(|old| {
-            missing
-                .iter()
-                .any(|entry| entry.directory() == old.directory())
-        });
-        let newest = stored.seen.pop().map(|seen| Mapping {
-            entries: seen.entries,
-            other_sections: stored.other_sections,
-            is_ours: false,
-        });
-        Self {
-            mapping: stored.mapping.or(newest),
-            changing: [stored.changing, stored.in_play].concat(),
-            owed: [stored.owed, stored.missing, stored.left_behind].concat(),
-            lines_before: stored.lines_before,
-            ahead_of: stored.ahead_of,
-        }
-    }
 }

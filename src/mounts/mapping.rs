@@ -3,27 +3,17 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::cluster::yaml::{self, is_null};
 use crate::common::paths;
-use crate::mounts::entry::Entry;
+use crate::common::yaml::{self, is_null};
+use crate::update::ledger::{Entry, Mapping};
 
 /// The sections that the cookbook mounts on a running node.
 const SECTIONS: [&str; 2] = ["efs", "fsx"];
 /// Tells our file from the cookbook's, also after a kill.
 const HEADER: &str =
     "# Written by pcluster-check-update from the mount table, for the next Chef run.\n";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mapping {
-    pub entries: Vec<Entry>,
-    /// EBS and RAID, which are passed on as they are.
-    pub other_sections: Map<String, Value>,
-    #[serde(skip)]
-    pub is_ours: bool,
-}
 
 impl Mapping {
     /// What tells the storage recipe to mount `entries`, or with none, that nothing is mounted.

@@ -15,9 +15,7 @@ use crate::common::trigger::{self, Trigger};
 use crate::common::{paths, systemd};
 use crate::jobs;
 use crate::mounts::comparison::Directory;
-use crate::mounts::entry::Entry;
-use crate::mounts::ledger::{Corrections, Ledger};
-use crate::mounts::mapping::Mapping;
+use crate::mounts::ledger::Corrections;
 use crate::mounts::mount_point::Occupant;
 use crate::mounts::state::{self, MountState};
 use crate::mounts::{files, inspect};
@@ -25,6 +23,7 @@ use crate::sys::text::escape;
 use crate::sys::{atomic, process, worker};
 use crate::update::child::Ending;
 use crate::update::decision::Goal;
+use crate::update::ledger::{Entry, Ledger, Mapping};
 
 const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_storages";
 

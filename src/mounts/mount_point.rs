@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::common::paths;
 use crate::mounts::device::{Access, Device};
-use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
 use crate::sys::mount_table::{self, Row};
+use crate::update::ledger::Entry;
 
 /// FSx gives this mount name to every Lustre filesystem of some deployment types.
 const COMMON_MOUNT_NAME: &str = "fsx";

@@ -11,12 +11,11 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::identity;
 use crate::mounts::comparison::Directory;
-use crate::mounts::entry::Entry;
-use crate::mounts::ledger::{Corrections, Ledger};
-use crate::mounts::mapping::Mapping;
+use crate::mounts::ledger::Corrections;
 use crate::mounts::state::{self, Noted};
 use crate::mounts::{files, inspect};
 use crate::update::facts::Facts;
+use crate::update::ledger::{Entry, Ledger, Mapping};
 
 #[derive(Default)]
 pub struct Preparation {

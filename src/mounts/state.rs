@@ -14,11 +14,11 @@ use crate::common::paths;
 use crate::mounts::comparison::Directory;
 use crate::mounts::files;
 use crate::mounts::inspect::{self, Inspection};
-use crate::mounts::ledger::{Corrections, Ledger};
-use crate::mounts::mapping::Mapping;
+use crate::mounts::ledger::Corrections;
 use crate::mounts::probe::Compared;
 use crate::sys::atomic;
 use crate::update::facts::{Facts, OwedMounts};
+use crate::update::ledger::{Ledger, Mapping};
 use crate::update::{attempt, checkpoint, saved_files};
 
 /// The mounts as they are now.
@@ -259,7 +259,7 @@ pub fn write_and_log_fstab(cx: &Context, corrections: &Corrections) -> bool {
 fn own_ledger(facts: &Facts) -> Ledger {
     match facts.foreign_version() {
         Some(_) => Ledger::default(),
-        None => Ledger::from_stored(&facts.record.mounts).unwrap_or_default(),
+        None => facts.record.mounts.clone(),
     }
 }
 

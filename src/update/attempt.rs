@@ -75,7 +75,7 @@ pub fn record_end(
     match failure {
         None => {
             record = Record {
-                mounts: record.mounts.take(),
+                mounts: std::mem::take(&mut record.mounts),
                 ..Record::succeeded(attempt.version.clone())
             }
         }

@@ -6,6 +6,7 @@ pub mod child;
 pub mod decision;
 pub mod descendants;
 pub mod facts;
+pub mod ledger;
 pub mod leftovers;
 pub mod record;
 pub mod saved_copies;

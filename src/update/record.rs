@@ -9,14 +9,15 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::common::failure::Failure;
 use crate::common::json::Format;
+use crate::common::old_data;
 use crate::common::version::Version;
 use crate::sys::file::LogMark;
 use crate::sys::process::ProcessIdentity;
 use crate::sys::time::Timestamp;
+use crate::update::ledger::Ledger;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -42,9 +43,9 @@ pub struct Record {
     /// The systemd service in whose cgroup that action ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action_service: Option<String>,
-    /// The mounts' ledger, which the core only keeps, so that one write stores both.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    pub mounts: Value,
+    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
+    #[serde(deserialize_with = "old_data::ledger")]
+    pub mounts: Ledger,
     /// The latest mend, until nothing is owed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mend: Option<MendAttempt>,

@@ -7,11 +7,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use serde_json::json;
 
 use crate::mounts::device::Device;
-use crate::mounts::entry::Entry;
 use crate::mounts::fstab::FstabLine;
-use crate::mounts::ledger::{Corrections, Ledger};
-use crate::mounts::mapping::Mapping;
+use crate::mounts::ledger::Corrections;
 use crate::mounts::mount_point::Occupant;
+use crate::update::ledger::{Entry, Ledger, Mapping};
 
 /// One of the search's two filesystems.
 type Fs = usize;

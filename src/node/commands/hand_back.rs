@@ -98,7 +98,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     if runs_chef {
         let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx))?;
         mounts.write_fstab(cx);
-        facts.record.mounts = mounts.ledger.to_stored();
+        facts.record.mounts = mounts.ledger.clone();
         attempt::record_file(cx).store(&facts.record)?;
         mounts.write_mapping(cx)?;
     }

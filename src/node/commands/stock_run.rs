@@ -77,7 +77,7 @@ impl<'a> StockRun<'a> {
             return None;
         }
         let mut facts = self.facts.clone();
-        facts.record.mounts = state::ledger_after(cx, &facts, &evidence).0.to_stored();
+        facts.record.mounts = state::ledger_after(cx, &facts, &evidence).0;
         let owed = state::owed(cx, &facts, &MountState::read(cx, &facts));
         owed.serious.is_none().then_some(EarlyResult::Applied)
     }

@@ -1,7 +1,6 @@
 //! All that a node knows of itself at one moment.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::chef::adoption;
 use crate::cluster::dna;
@@ -13,7 +12,6 @@ use crate::common::json::Format;
 use crate::common::records::RecordFile;
 use crate::common::{identity, trigger};
 use crate::jobs;
-use crate::mounts::ledger::Ledger;
 use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};
 use crate::node::report::view;
@@ -21,6 +19,7 @@ use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, process};
 use crate::update::decision::Decision;
 use crate::update::facts::{Adoption, Facts};
+use crate::update::ledger::Ledger;
 use crate::update::record::Record;
 use crate::update::{attempt, checkpoint};
 
@@ -49,13 +48,8 @@ pub fn fault_file(cx: &Context) -> RecordFile<Fault> {
 impl Snapshot {
     /// Reads the records, the trigger, the checkpoint and the mounts. Writes nothing.
     pub fn read(cx: &Context) -> Result<Self> {
-        let (mut facts, mut damage) = attempt::read_facts(cx)?;
-        if let Err(error) = Ledger::from_stored(&facts.record.mounts) {
-            damage.push(format!(
-                "cannot read the mounts in state.json: {error}; it counts as an unfinished attempt"
-            ));
-            (facts.record.was_damaged, facts.record.mounts) = (true, Value::Null);
-        }
+        let (mut facts, damage) = attempt::read_facts(cx)?;
+
         let fault = read_trigger_and_checkpoint(cx, &mut facts).err();
         facts.has_unreadable_input = fault.is_some();
         facts.is_held_by_job = jobs::hold_updates(cx, None);
@@ -132,7 +126,7 @@ impl Snapshot {
             if self.facts.pause_at(sys::now()).is_none()
                 && let Some(ledger) = mounts.write_owed_lines(cx)
             {
-                self.facts.record.mounts = ledger.to_stored();
+                self.facts.record.mounts = ledger;
                 self.read_mounts(cx);
             }
         }
@@ -143,13 +137,13 @@ impl Snapshot {
             }
             Ok(None) => Ledger {
                 owed: Vec::new(),
-                ..Ledger::from_stored(&stored.mounts).unwrap_or_default()
+                ..stored.mounts.clone()
             },
             Err(_) => return Ok(()),
         };
         let record = &mut self.facts.record;
-        record.mounts = ledger.to_stored();
-        if ledger.owed.is_empty() {
+        record.mounts = ledger;
+        if record.mounts.owed.is_empty() {
             record.mend = None;
         }
         if *record == stored {

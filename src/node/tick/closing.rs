@@ -189,7 +189,7 @@ fn explain_cut_off(cx: &Context, evidence: &mut Evidence, before_kill: Evidence)
 fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<Outcome> {
     let (version, failure) = (&evidence.target, evidence.failure(sys::now()));
     if evidence.needs_proof {
-        facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
+        facts.record.mounts = state::ledger_after(cx, &facts, evidence).0;
     }
     let mut summary = Sensitive::of("the action succeeded");
     if let (Some(attempt), Some(failure)) = (&mut facts.record.attempt, &failure) {
@@ -228,7 +228,7 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
 /// Its action may just have started all the same, so the checkpoint is emptied.
 fn discard_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<()> {
     checkpoint::empty(cx)?;
-    facts.record.mounts = state::ledger_after(cx, &facts, evidence).0.to_stored();
+    facts.record.mounts = state::ledger_after(cx, &facts, evidence).0;
     facts.record.attempt = None;
     attempt::record_file(cx).store(&facts.record)
 }

@@ -4,8 +4,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use crate::chef::chef_log::ChefLog;
 use crate::chef::{builtin, on_node_updated};
 use crate::cluster::dna::{self, Dna};
@@ -102,7 +100,8 @@ impl Plan {
         record.mounts = update
             .mounts
             .as_ref()
-            .map_or(Value::Null, |mounts| mounts.ledger.to_stored());
+            .map(|mounts| mounts.ledger.clone())
+            .unwrap_or_default();
         Ok(record)
     }
 
