@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::chef::log_reader::{ChefResult, ChefRun, LogReader};
 use crate::cluster::dna::REMEDY;
-use crate::common::failure;
 use crate::common::failure::{Failure, FailureKind, MAX_REASON_BYTES};
 use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
@@ -148,7 +147,7 @@ impl Evidence {
             last_output: self
                 .last_output
                 .iter()
-                .map(|line| Sensitive::new(failure::OUTPUT, line))
+                .map(|line| Sensitive::new("output", line))
                 .collect(),
         })
     }

@@ -14,15 +14,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::common::context::Context;
-use crate::common::error::Error;
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::json::parse_object;
 use crate::common::node_name::NodeName;
-use crate::common::root_copy::{self, Pair, RootCopy};
+use crate::common::root_copy::{self, Pair};
 use crate::sys;
-use crate::sys::atomic;
 use crate::sys::atomic::Writer;
-use crate::sys::file::{self, Content};
+use crate::sys::file;
 use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 use crate::sys::worker::{self, Sender, Worker};
@@ -54,60 +52,6 @@ pub fn write_in_worker<T: NodeFile>(
     writer.replace(&path, text.as_bytes())
 }
 
-/// Rewrites a file in which an earlier release has left private text open. It keeps its time, which
-/// says when the node was last heard of.
-pub fn close_in_worker<T: NodeFile>(directory: &Path, node: &NodeName) -> io::Result<()> {
-    let path = path(directory, node);
-    let Some(pair) = read_in_worker::<T>(&path)? else {
-        return Ok(());
-    };
-    let stamp = Stamp::of(&pair.public.metadata);
-    let Ok(mut value) = parse_whole(node, pair) else {
-        return Ok(());
-    };
-    if !value.redact() {
-        return Ok(());
-    }
-    // The owner stays, so that a forged file does not become root's.
-    let writer = atomic::CONTENDED
-        .like(&path)
-        .dated(stamp.modified_at.into());
-    let text = root_copy::write(writer, &path, T::MAX_BYTES, &value)?;
-    let staged = writer.stage(&path, text.as_bytes())?;
-    if stamp.matches(&path) {
-        staged.commit()?;
-    }
-    Ok(())
-}
-
-/// Closes the files of the `wanted` nodes. The timeout is for each file.
-pub fn close_all<T: NodeFile>(
-    cx: &Context,
-    directory: &Path,
-    wanted: impl Fn(&NodeName) -> bool,
-) -> Result<(), Error> {
-    let job = |sender: &mut Sender| {
-        let closed = list(directory, wanted, || sender.send(Ok(false))).and_then(|files| {
-            for (node, _) in files.iter().filter(|(_, kind)| kind.is_file()) {
-                match close_in_worker::<T>(directory, node) {
-                    Err(error) if error.kind() != ErrorKind::FileTooLarge => return Err(error),
-                    _ => sender.send(Ok(false)),
-                }
-            }
-            Ok(true)
-        });
-        sender.send(closed);
-    };
-    let close = || {
-        let mut worker = Worker::start(cx.limit(directory), job)?;
-        // Each answer says whether it is the last.
-        while !worker.receive::<bool>()? {}
-        worker.finish();
-        Ok(())
-    };
-    close().map_err(Error::shared("close the files in", directory))
-}
-
 /// Removes a node's file, and root's copy of it. Returns whether there was one.
 pub fn remove_in_worker(path: &Path) -> io::Result<bool> {
     file::if_present(fs::remove_file(root_copy::path(path)))?;
@@ -119,12 +63,9 @@ pub fn read_in_worker<T: NodeFile>(path: &Path) -> io::Result<Option<Pair<T>>> {
 }
 
 /// Parses a node's file, and adds the private texts if this user can read them.
-pub fn parse_whole<T: NodeFile>(node: &NodeName, pair: Pair<T>) -> Result<T, String> {
-    let mut value = T::parse(node, &pair.public.bytes)?;
-    if let Some(copy) = pair.copy {
-        value.complete(copy, &pair.public);
-    }
-    Ok(value)
+pub fn parse_whole<T: NodeFile>(node: &NodeName, (public, whole): Pair<T>) -> Result<T, String> {
+    let parsed = T::parse(node, &public.bytes)?;
+    Ok(whole.unwrap_or(parsed))
 }
 
 /// Changes whenever a file does.
@@ -157,10 +98,6 @@ pub trait NodeFile: Serialize + DeserializeOwned + Send + Sync {
     const MAX_BYTES: u64;
 
     fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String>;
-    /// Adds the private texts that `copy` has for the `public` file.
-    fn complete(&mut self, copy: RootCopy<Self>, public: &Content);
-    /// Hides what an earlier release has stored in the open. Returns whether there was any.
-    fn redact(&mut self) -> bool;
 }
 
 /// Leaves out the error's line and column, so that `fleet` shows all corrupt files in one row.
@@ -235,7 +172,12 @@ fn trusted_writers(cx: &Context, directory: &Path) -> Vec<u32> {
     }
 }
 
-pub fn list(
+pub fn names(directory: &Path) -> io::Result<Vec<NodeName>> {
+    let files = list(directory, |_| true, || {})?;
+    Ok(files.into_iter().map(|(node, _)| node).collect())
+}
+
+fn list(
     directory: &Path,
     wanted: impl Fn(&NodeName) -> bool,
     mut show_progress: impl FnMut(),
@@ -313,7 +255,7 @@ fn read_one<T: NodeFile>(
     };
     let (stamp, content) = match pair {
         Ok(Some(pair)) => {
-            let metadata = &pair.public.metadata;
+            let metadata = &pair.0.metadata;
             let stamp = Stamp::of(metadata);
             let is_forgeable = metadata.mode() & 0o002 != 0
                 || !(trusted.is_empty() || trusted.contains(&metadata.uid()));

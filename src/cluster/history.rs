@@ -11,8 +11,6 @@ use crate::common::error::{Error, Result};
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
-use crate::common::root_copy::RootCopy;
-use crate::sys::file::Content;
 use crate::sys::time::Timestamp;
 use crate::sys::{self, atomic, file, worker};
 
@@ -30,14 +28,6 @@ impl NodeFile for History {
             }
         }
         Ok(history)
-    }
-
-    fn complete(&mut self, copy: RootCopy<Self>, _public: &Content) {
-        self.complete_from(&copy.whole);
-    }
-
-    fn redact(&mut self) -> bool {
-        History::redact(self)
     }
 }
 
@@ -64,7 +54,7 @@ pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Resu
     {
         all.add(entry.clone(), sys::now());
     }
-    all.redact();
+
     // A prolog may write beside a tick.
     folder::write_in_worker(&directory, node, &all, atomic::CONTENDED)
 }
@@ -91,7 +81,7 @@ pub fn sweep_in_worker(cx: &Context, node: &NodeName) -> io::Result<()> {
         return Ok(());
     }
     atomic::CONTENDED.replace(&marker, b"")?;
-    for (name, _) in folder::list(&directory, |_| true, || {})? {
+    for name in folder::names(&directory)? {
         let path = folder::path(&directory, &name);
         if modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
             folder::remove_in_worker(&path)?;
@@ -114,7 +104,10 @@ pub fn count_recent(cx: &Context, now: Timestamp) -> io::Result<usize> {
             modified_at(&folder::path(&directory, node))
                 .is_ok_and(|time| now.since(time) < incident::RECENT)
         };
-        Ok(folder::list(&directory, is_recent, || {})?.len())
+        Ok(folder::names(&directory)?
+            .into_iter()
+            .filter(is_recent)
+            .count())
     })
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::status::{State, Status};
-use crate::common::failure;
 use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
+use crate::common::old_data;
 use crate::common::version::Version;
 use crate::sys::sensitive;
 use crate::sys::sensitive::Sensitive;
@@ -24,6 +24,7 @@ const MAX_ENTRIES: usize = 30;
 pub struct History {
     pub format: Format,
     /// The oldest first.
+    #[serde(deserialize_with = "old_data::with_texts_hidden")]
     pub failures: Vec<Incident>,
 }
 
@@ -49,7 +50,7 @@ impl Incident {
             return None;
         }
         let at = report.updated_at?;
-        let mut incident = Self {
+        Some(Self {
             node: report.node.clone(),
             version: report.target_version.clone()?,
             attempts: report.attempts,
@@ -59,17 +60,7 @@ impl Incident {
             reason: report.reason.clone()?,
             cause: report.cause.clone(),
             started_at: None,
-        };
-        incident.redact();
-        Some(incident)
-    }
-
-    fn redact(&mut self) -> bool {
-        failure::redact(
-            self.failure_kind.as_ref(),
-            &mut self.reason,
-            &mut self.cause,
-        )
+        })
     }
 
     fn is_continued_by(&self, other: &Self) -> bool {
@@ -79,28 +70,6 @@ impl Incident {
 }
 
 impl History {
-    /// Hides what an earlier release has stored in the open. Returns whether there was any.
-    pub fn redact(&mut self) -> bool {
-        let mut was_open = false;
-        for incident in &mut self.failures {
-            was_open |= incident.redact();
-        }
-        was_open
-    }
-
-    /// Takes the private texts from root's copy. An instance with an earlier release may have added
-    /// and dropped failures since that was written.
-    pub fn complete_from(&mut self, whole: &Self) {
-        for incident in &mut self.failures {
-            let is_same = |other: &&Incident| {
-                (&other.version, other.first_failed_at)
-                    == (&incident.version, incident.first_failed_at)
-            };
-            if let Some(same) = whole.failures.iter().find(is_same) {
-                (incident.reason, incident.cause) = (same.reason.clone(), same.cause.clone());
-            }
-        }
-    }
     /// Adding the same entry again changes nothing.
     pub fn add(&mut self, entry: Incident, now: Timestamp) {
         match self

@@ -4,18 +4,16 @@ use std::io;
 use std::path::PathBuf;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::cluster::folder::{self, NodeFile, NodeFiles, Stamp};
-use crate::cluster::status::{ACTION_IS_RUNNING, State, Status};
+use crate::cluster::status::Status;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::failure;
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::node_name::NodeName;
-use crate::common::root_copy::RootCopy;
-use crate::sys::atomic;
-use crate::sys::file::Content;
-use crate::sys::worker::Worker;
+use crate::common::old_data;
+use crate::sys::{atomic, worker};
 
 pub type Reports = NodeFiles<Status>;
 
@@ -23,6 +21,10 @@ impl NodeFile for Status {
     const MAX_BYTES: u64 = 64 << 10;
     fn parse(node: &NodeName, bytes: &[u8]) -> Result<Self, String> {
         let mut report: Status = folder::parse(bytes)?;
+        if report.heartbeat_seconds.is_none() {
+            let stored: Value = folder::parse(bytes)?;
+            report = old_data::with_texts_hidden(stored).map_err(|error| error.to_string())?;
+        }
         if report.node != *node {
             return Err(format!("it is the report of {}", report.node));
         }
@@ -30,9 +32,6 @@ impl NodeFile for Status {
             .into_iter()
             .flatten()
         {
-            if report.heartbeat_seconds.is_some() {
-                text.trust();
-            }
             *text = text.shortened(MAX_REASON_BYTES);
         }
         let optional = [
@@ -51,29 +50,6 @@ impl NodeFile for Status {
         }
         texts.into_iter().for_each(folder::cut);
         Ok(report)
-    }
-
-    fn complete(&mut self, copy: RootCopy<Self>, public: &Content) {
-        if copy.is_of(public) {
-            *self = copy.whole;
-        }
-    }
-
-    fn redact(&mut self) -> bool {
-        // A node with a heartbeat has written nothing private here.
-        if self.heartbeat_seconds.is_some() {
-            return false;
-        }
-        let mut was_open = self
-            .activity
-            .as_mut()
-            .is_some_and(|activity| activity.redact(ACTION_IS_RUNNING));
-        let has_failed =
-            self.state == State::Failed || self.failure_kind.is_some() || self.attempts > 0;
-        if has_failed && let Some(reason) = &mut self.reason {
-            was_open |= failure::redact(self.failure_kind.as_ref(), reason, &mut self.cause);
-        }
-        was_open
     }
 }
 
@@ -128,25 +104,12 @@ pub fn read(cx: &Context, wanted: impl Fn(&NodeName) -> bool, known: Reports) ->
 /// Removes the reports that are still as stamped, and returns their nodes.
 pub fn remove(cx: &Context, reports: Vec<(NodeName, Stamp)>) -> Result<Vec<NodeName>> {
     let directory = directory(cx);
-    let remove_one = |node: &NodeName, stamp: Stamp| {
+    let remove_one = |(node, stamp): &(NodeName, Stamp)| {
         let path = folder::path(&directory, node);
         // A node that has just come back has written a new report, which must stay.
-        Ok(stamp.matches(&path) && folder::remove_in_worker(&path)?)
+        Ok((stamp.matches(&path) && folder::remove_in_worker(&path)?).then(|| node.clone()))
     };
-    let remove_all = || {
-        let mut worker = Worker::start(cx.limit(&directory), |sender| {
-            for (node, stamp) in &reports {
-                sender.send(remove_one(node, *stamp));
-            }
-        })?;
-        let mut removed = Vec::new();
-        for (node, _) in &reports {
-            if worker.receive()? {
-                removed.push(node.clone());
-            }
-        }
-        worker.finish();
-        Ok(removed)
-    };
-    remove_all().map_err(Error::shared("remove reports from", &directory))
+    let removed = worker::map(cx.limit(&directory), &reports, remove_one)
+        .map_err(Error::shared("remove reports from", &directory))?;
+    Ok(removed.into_iter().flatten().collect())
 }

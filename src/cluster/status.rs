@@ -70,9 +70,6 @@ impl From<&Hold> for HeldBy {
 /// node, and the only one while a job stops a node's ticks.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_mins(30);
 
-/// Stands for an activity that quotes the action.
-pub const ACTION_IS_RUNNING: &str = "the action is running";
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub format: Format,

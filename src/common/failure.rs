@@ -31,9 +31,6 @@ impl fmt::Display for FailureKind {
 
 pub const MAX_REASON_BYTES: usize = 1024;
 
-/// Stands for a line that the action has printed.
-pub const OUTPUT: &str = "output";
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub at: Timestamp,
@@ -61,34 +58,4 @@ impl Failure {
             last_output: Vec::new(),
         }
     }
-
-    /// Hides what an earlier release has stored in the open. Returns whether there was any.
-    pub fn redact(&mut self) -> bool {
-        for line in &mut self.last_output {
-            line.redact(OUTPUT);
-        }
-        redact(self.kind.as_ref(), &mut self.reason, &mut self.cause)
-    }
-}
-
-/// Hides a reason and its cause behind the words for their `kind`. Returns whether they were open.
-pub fn redact(
-    kind: Option<&FailureKind>,
-    reason: &mut Sensitive,
-    cause: &mut Option<Sensitive>,
-) -> bool {
-    let own_words = match kind {
-        Some(FailureKind::Action) => "the action failed",
-        Some(FailureKind::Timeout) => "the action timed out",
-        Some(FailureKind::Interrupted) => "the action was interrupted",
-        Some(FailureKind::Chef) => "Chef failed",
-        Some(FailureKind::Mounts) => "a mount is not right",
-        Some(FailureKind::Local) => "a fault of the node let no attempt start",
-        Some(FailureKind::Config) => "the config file is broken",
-        Some(FailureKind::Other(_)) | None => "the update did not succeed",
-    };
-    if let Some(cause) = cause {
-        cause.redact(own_words);
-    }
-    reason.redact(own_words)
 }

@@ -44,15 +44,17 @@ pub fn open(path: &Path) -> io::Result<File> {
     Err(io::Error::other("another program keeps replacing it"))
 }
 
-/// Closes the files that a rotation has made of the log at `path`.
-pub fn close_rotated(path: &Path) -> io::Result<()> {
+/// Closes the log at `path`, and the files that a rotation has made of it.
+pub fn close_with_rotated(path: &Path) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     for entry in if_present(fs::read_dir(file::directory_of(path)))?
         .into_iter()
         .flatten()
     {
         let entry = entry?;
-        if let Some([b'.' | b'-', ..]) = entry.file_name().as_encoded_bytes().strip_prefix(name) {
+        if let Some([] | [b'.' | b'-', ..]) =
+            entry.file_name().as_encoded_bytes().strip_prefix(name)
+        {
             close(&entry.path())?;
         }
     }

@@ -12,7 +12,7 @@ use crate::common::error::{Error, Result};
 use crate::common::json::parse_object;
 use crate::common::{paths, root_copy};
 use crate::sys::atomic::{self, Writer};
-use crate::sys::{exhausted, file};
+use crate::sys::{exhausted, file, sensitive};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -43,13 +43,10 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
 
     pub fn load(&self) -> Result<Option<T>> {
         let load = || -> io::Result<_> {
-            let Some(pair) = root_copy::read(&self.path, MAX_BYTES, file::read)? else {
-                return Ok(None);
-            };
-            Ok(Some(match pair.copy {
-                Some(copy) if copy.is_of(&pair.public) => copy.whole,
-                _ => parse_object(&pair.public.bytes)?,
-            }))
+            match root_copy::read(&self.path, MAX_BYTES, file::read)? {
+                Some((public, None)) => Ok(Some(parse_object(&public.bytes)?)),
+                pair => Ok(pair.and_then(|(_, whole)| whole)),
+            }
         };
         load().map_err(Error::local("read the record", &self.path))
     }
@@ -72,7 +69,11 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
         let store = || {
             atomic::create_parents(&self.path)?;
             self.clear_directory_in_the_way()?;
-            let text = root_copy::write(self.writer, &self.path, MAX_BYTES, value)?;
+            let text = if self.writer.is_private() {
+                sensitive::keep_both(|| serde_json::to_string(value))? + "\n"
+            } else {
+                root_copy::write(self.writer, &self.path, MAX_BYTES, value)?
+            };
             if text.len() as u64 > MAX_BYTES {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }

@@ -21,20 +21,16 @@ const MAX_READS: usize = 3;
 
 /// One line of the file.
 #[derive(Serialize, Deserialize)]
-pub struct RootCopy<T> {
+struct RootCopy<T> {
     format: Format,
     /// The text of the public file that it was written with.
     public: String,
-    pub whole: T,
+    whole: T,
 }
 
-/// A public file, and root's copy of it.
-pub struct Pair<T> {
-    pub public: Content,
-    /// `None` if the public file leaves nothing out, or if this user cannot have the rest.
-    /// It is of other content if an earlier release has rewritten the public file.
-    pub copy: Option<RootCopy<T>>,
-}
+/// A public file, and its content with the private texts. That is `None` if the file leaves nothing
+/// out, or if this user cannot have the rest.
+pub type Pair<T> = (Content, Option<T>);
 
 pub fn path(public: &Path) -> PathBuf {
     public.with_extension("root")
@@ -79,32 +75,32 @@ pub fn read<T: DeserializeOwned>(
             return Ok(None);
         };
         reads += 1;
-        let copy =
-            read_text(public_path, &public, limit).and_then(|text| best_copy(&text, &public));
+        let text = read_text(public_path, &public, limit);
+        let whole = text
+            .as_ref()
+            .and_then(|text| fitting_line(text, &public))
+            .map(|(_, whole)| whole);
         // No line fits if the writer has replaced both files twice between our two reads.
-        let is_misfit = copy.as_ref().is_some_and(|copy| !copy.is_of(&public));
-        if !is_misfit || reads == MAX_READS {
-            return Ok(Some(Pair { public, copy }));
+        if whole.is_some() || text.is_none() || reads == MAX_READS {
+            return Ok(Some((public, whole)));
         }
     }
 }
 
-/// The line that fits `public`, or else the newest.
-fn best_copy<T: DeserializeOwned>(text: &str, public: &Content) -> Option<RootCopy<T>> {
-    let copies = || text.lines().flat_map(serde_json::from_str::<RootCopy<T>>);
-    copies()
-        .find(|copy| copy.is_of(public))
-        .or_else(|| copies().next())
+/// The line of `text` that was written with `public`, and its content.
+fn fitting_line<'a, T: DeserializeOwned>(text: &'a str, public: &Content) -> Option<(&'a str, T)> {
+    text.lines().find_map(|line| {
+        let copy: RootCopy<T> = serde_json::from_str(line).ok()?;
+        (copy.public.as_bytes() == public.bytes).then_some((line, copy.whole))
+    })
 }
 
 /// The line that fits the public file as it is now.
 fn present_line(public_path: &Path, limit: u64) -> Option<String> {
     let public = file::read_unless_link(public_path, limit).ok()??;
-    let fits = |line: &&str| {
-        serde_json::from_str::<RootCopy<IgnoredAny>>(line).is_ok_and(|copy| copy.is_of(&public))
-    };
+
     let text = read_text(public_path, &public, limit)?;
-    text.lines().find(fits).map(str::to_owned)
+    Some(fitting_line::<IgnoredAny>(&text, &public)?.0.to_owned())
 }
 
 fn read_text(public_path: &Path, public: &Content, limit: u64) -> Option<String> {
@@ -116,12 +112,6 @@ fn read_text(public_path: &Path, public: &Content, limit: u64) -> Option<String>
         return None;
     }
     String::from_utf8(copy.bytes).ok()
-}
-
-impl<T> RootCopy<T> {
-    pub fn is_of(&self, public: &Content) -> bool {
-        self.public.as_bytes() == public.bytes
-    }
 }
 
 #[cfg(test)]
@@ -153,10 +143,8 @@ mod tests {
                 public
             };
             let pair = read::<Sensitive>(&path, LIMIT, read_and_be_overtaken);
-            let Pair { public, copy } = pair.unwrap().unwrap();
-            let copy = copy.unwrap();
-            assert!(copy.is_of(&public));
-            assert_eq!(sensitive::reveal(|| copy.whole.to_string()), expected);
+            let whole = pair.unwrap().unwrap().1.unwrap();
+            assert_eq!(sensitive::reveal(|| whole.to_string()), expected);
         }
     }
 }

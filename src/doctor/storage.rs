@@ -25,7 +25,7 @@ pub fn check(cx: &Context, dna: &Dna) -> Findings {
     let latency = started.elapsed();
     let trigger = match read {
         // Each further look would cost another timeout.
-        Err(error) if latency >= cx.settings.read_timeout => {
+        Err(error) if worker::has_timed_out() => {
             return vec![("trigger", failed(error, CHECK_STORAGE))];
         }
         Err(error) => failed(

@@ -96,6 +96,10 @@ impl Writer {
         }
     }
 
+    pub fn is_private(self) -> bool {
+        self.mode == PRIVATE.mode
+    }
+
     /// The same writer, for a file that must seem no newer than it was.
     pub fn dated(self, time: SystemTime) -> Self {
         Self {

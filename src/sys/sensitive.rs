@@ -13,8 +13,6 @@ use crate::sys::text::shorten;
 
 /// Follows the words that stand for a private text. A stored text with this in it is safe to pass on.
 const NOTICE: &str = "(root sees more)";
-/// Stands for a stored text without the notice, as any of an earlier release.
-const UNVETTED: &str = "an earlier release recorded this";
 
 #[derive(Clone, Eq, Deserialize)]
 #[serde(from = "Stored")]
@@ -111,25 +109,6 @@ impl Sensitive {
             private: self.private.as_ref().map(|text| shorten(text, limit)),
         }
     }
-
-    /// For a text from a file whose writer is known to have stored nothing private in the open.
-    pub fn trust(&mut self) {
-        if self.public.starts_with(UNVETTED)
-            && let Some(text) = self.private.take()
-        {
-            self.public = text;
-        }
-    }
-
-    /// Hides a text that lacks the notice, or that an earlier release has stored, behind `own_words`.
-    /// Returns whether it was such a text.
-    pub fn redact(&mut self, own_words: &str) -> bool {
-        let is_open = self.public.starts_with(UNVETTED) || !self.public.contains(NOTICE);
-        if is_open {
-            *self = Self::new(own_words, self.whole());
-        }
-        is_open
-    }
 }
 
 impl PartialEq for Sensitive {
@@ -175,11 +154,10 @@ impl From<Stored> for Sensitive {
     fn from(stored: Stored) -> Self {
         match stored {
             Stored::Both(public, private) => Self { public, private },
-            Stored::Text(public) if public.contains(NOTICE) => Self {
+            Stored::Text(public) => Self {
                 public,
                 private: None,
             },
-            Stored::Text(text) => Self::new(UNVETTED, text),
         }
     }
 }
@@ -200,17 +178,6 @@ mod tests {
         assert_eq!(
             (copy.to_string(), copy.whole()),
             ("v2: it failed (root sees more)".to_owned(), "v2: secret")
-        );
-    }
-
-    #[test]
-    fn a_stored_text_without_the_notice_is_private() {
-        let mut old: Sensitive = serde_json::from_str(r#""secret""#).unwrap();
-        assert!(!old.to_string().contains("secret"));
-        assert!(old.redact("Chef failed") && !old.redact("again"));
-        assert_eq!(
-            (old.to_string().as_str(), old.whole()),
-            ("Chef failed (root sees more)", "secret")
         );
     }
 }

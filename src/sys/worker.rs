@@ -6,6 +6,7 @@
 use std::ffi::CStr;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
@@ -40,6 +41,30 @@ pub fn run<T: Serialize + DeserializeOwned>(
     job: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     Worker::start(limit, |sender| sender.send(job()))?.receive_last()
+}
+
+/// Runs `job` on each of the `items` in one worker, up to the first error. The limit is for each item.
+pub fn map<I, T: Serialize + DeserializeOwned>(
+    limit: Limit,
+    items: &[I],
+    job: impl Fn(&I) -> io::Result<T>,
+) -> io::Result<Vec<T>> {
+    let mut worker = Worker::start(limit, |sender| {
+        items.iter().for_each(|item| sender.send(job(item)))
+    })?;
+    let results = items
+        .iter()
+        .map(|_| worker.receive())
+        .collect::<io::Result<_>>()?;
+    worker.finish();
+    Ok(results)
+}
+
+static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has given up on a worker, so that another look would probably cost another timeout.
+pub fn has_timed_out() -> bool {
+    HAS_TIMED_OUT.load(Ordering::Relaxed)
 }
 
 /// The child's end: each result becomes one line of JSON.
@@ -141,6 +166,7 @@ impl Worker {
                     "its worker process ended without an answer",
                 ));
             } else if taken == 0 {
+                HAS_TIMED_OUT.store(true, Ordering::Relaxed);
                 if let Some(notes) = &self.limit.stuck_notes {
                     stuck::note(notes, &self.limit.path, self.pid);
                 }

@@ -2,11 +2,9 @@
 
 use std::collections::HashSet;
 
+use crate::common::systemd;
 use crate::sys::process::{ProcessIdentity, ProcessInfo};
 use crate::update::record::Record;
-
-/// Earlier releases did not record the action's service.
-const OWN_SERVICE: &str = "pcluster-check-update.service";
 
 /// `serves_a_mount` is asked only of an action that runs Chef.
 pub fn to_end<'a>(
@@ -55,7 +53,7 @@ pub fn to_end<'a>(
             && process
                 .service
                 .as_ref()
-                .is_some_and(|name| name != OWN_SERVICE)
+                .is_some_and(|name| name != systemd::SERVICE)
     };
     let family = with_descendants(all, is_root);
     let spared = with_descendants(all, |process| {
@@ -134,7 +132,7 @@ mod tests {
             orphan(12, 1, "sshd.service", true),
             orphan(13, 1, "slurmd.service", false),
             orphan(14, 13, "sshd.service", true),
-            orphan(15, 1, OWN_SERVICE, false),
+            orphan(15, 1, systemd::SERVICE, false),
         ];
         let record = Record {
             action_runs_chef: true,

@@ -85,6 +85,7 @@ pub struct Tries {
     /// The gap that follows the latest failure.
     pub retry_gap_seconds: u64,
     /// It outlasts the start of a retry, for `status` to show.
+    #[serde(default, deserialize_with = "old_data::with_texts_hidden")]
     pub last_failure: Option<Box<Failure>>,
     pub phase: Phase,
 }

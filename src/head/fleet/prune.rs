@@ -1,14 +1,11 @@
 //! `fleet prune`.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use crate::cluster::incident::History;
-use crate::cluster::status::{State, Status};
 use crate::cluster::{folder, history, refusals, reports};
 use crate::common::context::Context;
 use crate::common::error::{Exit, Result};
-use crate::common::output;
+use crate::common::{old_data, output};
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::screen;
 use crate::head::fleet::tracker::Expected;
@@ -20,15 +17,14 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     let fleet = poller.poll()?;
     let now = poller.now();
     refusals::tidy(cx, &fleet.publish.trigger)?;
-    // Every history is closed, because a report without a heartbeat does not show whether its node has left.
-    folder::close_all::<History>(cx, &history::directory(cx), |_| true)?;
-    let silent: HashSet<_> = fleet
-        .nodes
-        .iter()
-        .filter(|node| node.is(State::Silent))
-        .map(|node| &node.status.node)
-        .collect();
-    folder::close_all::<Status>(cx, &reports::directory(cx), |node| silent.contains(node))?;
+    for directory in [history::directory(cx), reports::directory(cx)] {
+        let nodes = cx.on_shared("list", &directory, || folder::names(&directory))?;
+        let files: Vec<_> = nodes
+            .iter()
+            .map(|node| folder::path(&directory, node))
+            .collect();
+        old_data::close_shared(cx, &directory, &files)?;
+    }
     let left = fleet.publish.grace_left();
     if !left.is_zero() {
         output::line(format_args!(

@@ -2,7 +2,8 @@
 
 use clap::Args;
 
-use crate::cluster::dna;
+use crate::cluster::folder;
+use crate::cluster::{dna, history, reports};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::flags::SettingFlags;
@@ -11,6 +12,7 @@ use crate::common::json::Format;
 use crate::common::lock::Lock;
 use crate::common::log::Log;
 use crate::common::settings::Settings;
+use crate::common::{identity, old_data};
 use crate::jobs::sleeping;
 use crate::node::report::reporter;
 use crate::node::report::snapshot::{self, Fault, Snapshot};
@@ -69,12 +71,12 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
         // The last good report must not stand while the config is broken.
         Some(error @ Error::Config { .. }) if !flags.dry_run => {
             reporter::recall_destinations(&mut cx);
-            let _ = Lock::take(&cx).and_then(|_held| report_fault(&cx, &error));
+            let _ = under_lock(&cx, || report_fault(&cx, &error));
             Err(error)
         }
         Some(error) => Err(error),
         None if flags.dry_run => dry_run(&cx, &goal),
-        None => tick_under_lock(&cx, goal),
+        None => under_lock(&cx, || tick_or_report_fault(&cx, goal)),
     };
     let exit = log_result(&cx.log, result);
     if will_sleep {
@@ -88,9 +90,17 @@ pub fn run(setting_flags: &SettingFlags, flags: CheckFlags) -> Exit {
     exit
 }
 
-/// Runs a tick, and stores and reports the fault that stops it, if one does.
-fn tick_under_lock(cx: &Context, goal: Goal) -> Result<Outcome> {
+fn under_lock<T>(cx: &Context, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let _held = Lock::take(cx)?;
+    let shared = || {
+        [reports::directory(cx), history::directory(cx)]
+            .map(|directory| folder::path(&directory, &identity::name(cx)))
+    };
+    old_data::closing_once(cx, shared, work)
+}
+
+/// Runs a tick, and stores and reports the fault that stops it, if one does.
+fn tick_or_report_fault(cx: &Context, goal: Goal) -> Result<Outcome> {
     let result = tick::tick(cx, goal);
     let stored_fault = snapshot::fault_file(cx);
     match &result {

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::incident::{History, Incident};
 use crate::common::context::Context;
-use crate::common::error::Result;
 use crate::common::failure::Failure;
 use crate::common::identity;
 use crate::common::records::RecordFile;
@@ -25,16 +24,6 @@ fn record(cx: &Context) -> RecordFile<OwnFailures> {
 
 pub fn load(cx: &Context) -> OwnFailures {
     record(cx).load_if_usable().unwrap_or_default()
-}
-
-/// Hides what an earlier release has stored in the open.
-pub fn redact(cx: &Context) -> Result<()> {
-    let mut failures = load(cx);
-    if failures.history.redact() {
-        record(cx).store(&failures)
-    } else {
-        Ok(())
-    }
 }
 
 /// The result has `entry` even if the disk is too full to store it.

@@ -116,15 +116,10 @@ impl Reporting {
             Some(incident) if is_fault => failures::add(cx, incident),
             _ => failures::load(cx),
         };
-        // An earlier release may have written the history, here or on an instance that had this name before.
-        let is_first = last_report(cx)
-            .load_if_usable()
-            .is_none_or(|last| last.half_hour.is_none());
-        let closes_history = is_first || !failures.history.failures.is_empty();
+
         let history = failures.is_unshared.then_some(failures.history);
         let writer = forget_last_report(cx, &report).and_then(|()| {
-            start_writer(cx, Some(&report), closes_history, history.as_ref())
-                .map_err(unwritable(cx, &report))
+            start_writer(cx, Some(&report), history.as_ref()).map_err(unwritable(cx, &report))
         });
         Self {
             report,
@@ -181,7 +176,7 @@ fn share_history(cx: &Context) {
     let failures = failures::load(cx);
     if cx.settings.report
         && failures.is_unshared
-        && let Ok(writer) = start_writer(cx, None, false, Some(&failures.history))
+        && let Ok(writer) = start_writer(cx, None, Some(&failures.history))
     {
         finish_history(cx, writer, failures.history);
     }
@@ -191,7 +186,7 @@ fn share_history(cx: &Context) {
 fn start_writer(
     cx: &Context,
     report: Option<&Status>,
-    closes_history: bool,
+
     history: Option<&History>,
 ) -> io::Result<Worker> {
     Worker::start(cx.limit(&reports::directory(cx)), |sender| {
@@ -205,11 +200,7 @@ fn start_writer(
         };
         if let Some(report) = report {
             set_alarm();
-            let written = reports::write_in_worker(cx, report);
-            if closes_history {
-                let _ = folder::close_in_worker::<History>(&history::directory(cx), &report.node);
-            }
-            sender.send(written);
+            sender.send(reports::write_in_worker(cx, report));
         }
         if let Some(own) = history {
             set_alarm();

@@ -221,10 +221,8 @@ impl Snapshot {
     pub fn with_stored_fault(&self, cx: &Context, status: Status) -> Status {
         if self.fault.is_none()
             && !attempt::is_supervised(&self.facts.record)
-            && let Some(mut stored) = fault_file(cx).load_if_usable()
+            && let Some(stored) = fault_file(cx).load_if_usable()
         {
-            // It is only shown, and every user can read it where it is.
-            stored.cause.trust();
             return status.stopped_by(Some(FailureKind::Local), stored.cause);
         }
         status

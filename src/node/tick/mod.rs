@@ -3,7 +3,7 @@
 pub mod admission;
 pub mod closing;
 pub mod late_script;
-pub mod open_files;
+
 pub mod outcome;
 pub mod plan;
 pub mod watch;
@@ -27,9 +27,7 @@ use crate::update::decision::{Decision, Goal, Rest, decide};
 /// three passes: update, mend, report. The caller holds the lock.
 pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
     let is_heartbeat = heartbeat::begin(cx);
-    if is_heartbeat {
-        open_files::close(cx);
-    }
+
     closing::close_killed_work(cx)?;
     jobs::drop_ended_notes(cx)?;
     let mut outcome = Outcome::Success;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::last_meaningful;
 use crate::chef::log_reader::LogReader;
-use crate::cluster::status::{ACTION_IS_RUNNING, State, Status};
+use crate::cluster::status::{State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::Format;
@@ -117,7 +117,7 @@ impl<'a> Watch<'a> {
         let own_words = if of_chef.is_some() {
             "Chef is running"
         } else {
-            ACTION_IS_RUNNING
+            "the action is running"
         };
         let text = of_chef.as_deref().or(last_meaningful(&last_lines));
         let text = text.map(|text| Sensitive::new(own_words, shorten(text, MAX_ACTIVITY_BYTES)));
