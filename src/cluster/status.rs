@@ -131,6 +131,21 @@ impl Status {
         }
     }
 
+    /// Whether the node has failed at its target. Neither a retry nor a hold ends a failure.
+    pub fn has_failed(&self) -> bool {
+        match self.state {
+            State::Failed => true,
+            State::Applying => self.attempts > 1,
+            State::Pending | State::Paused => self.attempts > 0,
+            State::UpToDate | State::Unknown | State::Silent | State::Unreadable => false,
+        }
+    }
+
+    /// Whether the node has applied its target and owes no mount, even if it was paused afterwards.
+    pub fn has_version_and_mounts(&self) -> bool {
+        self.state == State::UpToDate || (self.state == State::Paused && self.has_target)
+    }
+
     /// What is wrong with the mounts of a node that has nothing left to apply.
     pub fn drift(&self) -> impl Iterator<Item = &Mount> {
         let mounts = self.mounts.iter().flatten();

@@ -2,7 +2,6 @@
 
 use crate::cluster::status::State;
 use crate::common::context::Context;
-use crate::common::error::Error;
 use crate::doctor::finding::{Finding, Findings, failed, ok, warning};
 use crate::head::fleet::fleet_flags::ExpectedNodes;
 use crate::head::fleet::member::Member;
@@ -10,19 +9,14 @@ use crate::head::fleet::{command, screen};
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::admission;
 use crate::sys::sensitive::Sensitive;
-use crate::update::decision::Goal;
 
 const PILE_OF_REPORTS: usize = 100;
 
 pub fn node(cx: &Context) -> Finding {
-    let read = || {
-        let node = Snapshot::read_without_lock(cx)?;
-        let decision = admission::foresee(cx, &node, &Goal::Due, None)?;
-        Ok::<_, Error>(node.with_stored_fault(cx, node.status(cx, &decision)))
-    };
-    match read() {
+    let read = |node| admission::foresee_status(cx, &node);
+    match Snapshot::read_without_lock(cx).and_then(read) {
         Err(error) => failed(error, "correct that first"),
-        Ok(status) if status.state == State::Failed || status.failure_kind.is_some() => failed(
+        Ok(status) if status.has_failed() => failed(
             format_args!(
                 "this node has failed: {}",
                 status.reason.as_ref().map_or("", Sensitive::shown)

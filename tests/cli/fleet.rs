@@ -390,3 +390,20 @@ fn a_terminal_gets_colour_and_a_progress_bar() {
         "[============>           ] 1/2",
     );
 }
+
+#[test]
+fn a_node_that_failed_and_was_then_paused_has_still_failed() {
+    let node = Node::with_applied("v1");
+    node.action(DENIED);
+    node.publish("v2");
+    node.check().exits(1);
+    node.run(&["pause"]).exits(0);
+    node.check().exits(0);
+    node.run(&["fleet", "--state", "failed", "--hostlist"])
+        .exits(1)
+        .prints("n1");
+    assert_eq!(
+        node.run(&["doctor", "--json"]).doctor_check("state")["result"],
+        "failed"
+    );
+}

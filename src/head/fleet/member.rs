@@ -49,6 +49,8 @@ pub struct Member {
     pub status: Status,
     /// The state in its report, if that answers this publish, even if the node has fallen silent since.
     pub answer: Option<State>,
+    /// That answer says that it has failed.
+    pub has_reported_failure: bool,
     /// It has had three minutes in which to speak.
     pub is_long_silent: bool,
     /// Its report is younger than two heartbeats and five minutes, or is of an action that is still running.
@@ -140,6 +142,7 @@ impl Member {
         Self {
             status,
             answer: is_current.then_some(report.state),
+            has_reported_failure: is_current && report.has_failed(),
             is_long_silent: has_had_time && silence.is_some_and(|(_, is_long)| is_long),
             is_fresh,
             has_rebooted,
@@ -151,15 +154,9 @@ impl Member {
         self.status.state == state
     }
 
-    /// A node that was paused after it had applied the version is not behind.
-    pub fn is_done(&self) -> bool {
-        self.is(State::UpToDate) || (self.is(State::Paused) && self.status.has_target)
-    }
-
-    /// A retry does not end a failure.
+    /// Whether it has failed at this publish, and has not fallen silent.
     pub fn has_failed(&self) -> bool {
-        self.is(State::Failed)
-            || (self.is(State::Applying) && self.answer.is_some() && self.status.attempts > 1)
+        self.has_reported_failure && !self.is(State::Silent)
     }
 
     pub fn is_gone(&self) -> bool {
@@ -238,9 +235,17 @@ mod tests {
     #[test]
     fn a_report_from_before_a_rollback_proves_nothing_but_shows_a_live_node() {
         let report = report(State::UpToDate);
-        assert!(judged(&report, trigger("v1", 0), 9999, None).is_done());
+        assert!(
+            judged(&report, trigger("v1", 0), 9999, None)
+                .status
+                .has_version_and_mounts()
+        );
         let stale = |age| judged(&report, trigger("v1", 50), age, None);
-        assert!(!stale(179).is_done() && !stale(179).is_gone() && stale(180).is_gone());
+        assert!(
+            !stale(179).status.has_version_and_mounts()
+                && !stale(179).is_gone()
+                && stale(180).is_gone()
+        );
     }
 
     #[test]
@@ -282,8 +287,16 @@ mod tests {
                 booted_at,
                 ..report(State::UpToDate)
             };
-            assert!(judged(&report, trigger("v1", 0), 600, Some(4600)).is_done());
-            assert!(!judged(&report, trigger("v1", 0), 600, Some(500)).is_done());
+            assert!(
+                judged(&report, trigger("v1", 0), 600, Some(4600))
+                    .status
+                    .has_version_and_mounts()
+            );
+            assert!(
+                !judged(&report, trigger("v1", 0), 600, Some(500))
+                    .status
+                    .has_version_and_mounts()
+            );
         }
     }
 
@@ -294,7 +307,9 @@ mod tests {
                 booted_at: Some(at(booted)),
                 ..report(State::UpToDate)
             };
-            judged(&report, trigger("v1", 0), 600, Some(uptime)).is_done()
+            judged(&report, trigger("v1", 0), 600, Some(uptime))
+                .status
+                .has_version_and_mounts()
         };
         assert!(counts(4999, 601) && !counts(1000, 601) && counts(1000, 602));
     }

@@ -75,14 +75,18 @@ impl Fleet {
     }
 
     pub fn done(&self) -> usize {
-        self.expected().filter(|node| node.is_done()).count()
+        self.expected()
+            .filter(|node| node.status.has_version_and_mounts())
+            .count()
     }
 
     pub fn converged(&self) -> bool {
         let nothing_runs =
             self.is_from_slurm && self.listed().all(|node| node.status.is_login_node());
         !self.may_lack_nodes
-            && self.expected().all(Member::is_done)
+            && self
+                .expected()
+                .all(|node| node.status.has_version_and_mounts())
             && (self.done() > 0 || nothing_runs)
     }
 

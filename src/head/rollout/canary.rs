@@ -8,7 +8,7 @@ use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::slurm_nodes::Absence;
-use crate::head::rollout::stage::{Stage, reports_failure};
+use crate::head::rollout::stage::Stage;
 
 #[derive(Default)]
 pub struct CanaryState {
@@ -41,7 +41,7 @@ impl CanaryState {
         }
         for (node, stage) in nodes {
             let name = &node.status.node;
-            let has_failed = *stage == Stage::Failed && reports_failure(node);
+            let has_failed = *stage == Stage::Failed && node.has_reported_failure;
             if canaries.contains(name)
                 && !has_failed
                 && let Some(what) = self.disturbance(node, *stage)

@@ -57,9 +57,9 @@ pub fn end(end: &End, version: Option<&Version>) -> String {
 }
 
 pub fn tally(fleet: &Fleet) -> String {
-    let has_it = fleet
-        .expected()
-        .filter(|node| node.is_done() || (node.answer.is_some() && node.status.owes_mounts));
+    let has_it = fleet.expected().filter(|node| {
+        node.status.has_version_and_mounts() || (node.answer.is_some() && node.status.owes_mounts)
+    });
     format!(
         "The version is on {} of {}.",
         has_it.count(),

@@ -30,67 +30,87 @@ pub enum Stage {
     Gone,
 }
 
-/// Whether the node says that it has failed at this publish. A retry does not end a failure.
-pub fn reports_failure(node: &Member) -> bool {
-    node.answer == Some(State::Failed)
-        || (node.answer == Some(State::Applying) && node.status.attempts > 1)
-}
-
 impl Stage {
+    /// The questions are in order of precedence.
     pub fn of(node: &Member, version: Option<&Version>) -> Self {
-        let status = &node.status;
+        let (status, answer) = (&node.status, node.answer);
         let is_present = matches!(node.absence, None | Some(Absence::NotListed));
-        let is_scaled_down = matches!(
-            node.absence,
-            Some(Absence::PoweredDown | Absence::NotInSlurm)
-        ) && node.in_slurm.fault_reason.is_none();
-        let has_vanished = !is_present || !node.answer.is_some_and(|state| node.is(state));
+        let has_vanished = !is_present || answer != Some(status.state);
+        if status.has_version_and_mounts() {
+            return if status.is_adopted {
+                Self::Adopted
+            } else {
+                Self::Done
+            };
+        }
+        if answer == Some(State::UpToDate) && !is_present {
+            return if status.is_adopted {
+                Self::Gone
+            } else {
+                Self::Done
+            };
+        }
         // A valid update can leave a mount out, and such a node can do nothing about it.
         let cannot_mend = status.failure_kind == Some(FailureKind::Mounts)
             && !status.mends_mounts
             && status.attempts == 0;
-        match node.answer {
-            Some(State::UpToDate | State::Paused) if node.is_done() && status.is_adopted => {
-                Self::Adopted
-            }
-            Some(State::UpToDate) if !is_present && status.is_adopted => Self::Gone,
-            Some(State::UpToDate) if !is_present => Self::Done,
-            Some(_) if node.is_done() => Self::Done,
-            Some(State::Pending | State::Paused) if status.owes_mounts && status.attempts == 0 => {
+        if node.has_reported_failure {
+            return if cannot_mend {
                 Self::Done
-            }
-            Some(State::Failed) if cannot_mend => Self::Done,
-            Some(State::Applying) if status.attempts <= 1 && is_scaled_down => Self::Gone,
-            Some(State::Applying | State::Failed) if has_vanished => Self::Failed,
-            Some(State::Applying) if status.attempts <= 1 => Self::Working,
-
-            Some(State::Applying | State::Failed) => Self::Failed,
-            Some(_) if status.attempts > 0 => Self::Failed,
-            // Its report is from a moment when the trigger was empty.
-            None if is_present
-                && node.is(State::Applying)
-                && status.applying_version.as_ref() == version =>
-            {
-                Self::Working
-            }
-            _ if node.absence.is_some() || node.is_long_silent => match node.absence {
-                Some(Absence::Down) => Self::Straggling,
-                None if node.is_named => Self::Straggling,
-                None | Some(Absence::Silent | Absence::Booting)
-                    if node.answer.is_some_and(|state| state != State::UpToDate) =>
-                {
-                    Self::Straggling
-                }
-                _ => Self::Gone,
-            },
-            Some(_) if !has_vanished && status.held_by == Some(HeldBy::Rollout) => Self::Waiting,
-            _ if node.is(State::Paused)
-                || (node.is(State::Pending) && status.held_by.is_some()) =>
-            {
-                Self::Held
-            }
-            _ => Self::Awaited,
+            } else {
+                Self::Failed
+            };
         }
+        if matches!(answer, Some(State::Pending | State::Paused)) && status.owes_mounts {
+            return Self::Done;
+        }
+        if answer == Some(State::Applying) && has_vanished {
+            let is_scaled_down = matches!(
+                node.absence,
+                Some(Absence::PoweredDown | Absence::NotInSlurm)
+            ) && node.in_slurm.fault_reason.is_none();
+            return if is_scaled_down {
+                Self::Gone
+            } else {
+                Self::Failed
+            };
+        }
+        // A report from a moment when the trigger was empty answers no publish, but names the version.
+        let is_at_version = answer.is_some() || status.applying_version.as_ref() == version;
+        if is_present && node.is(State::Applying) && is_at_version {
+            return Self::Working;
+        }
+        if node.absence.is_some() || node.is_long_silent {
+            return if may_yet_start(node) {
+                Self::Straggling
+            } else {
+                Self::Gone
+            };
+        }
+        if !has_vanished && status.held_by == Some(HeldBy::Rollout) {
+            return Self::Waiting;
+        }
+        if node.is(State::Paused) || (node.is(State::Pending) && status.held_by.is_some()) {
+            return Self::Held;
+        }
+        Self::Awaited
+    }
+}
+
+/// Whether a node that is absent or long silent could start the moment that the gate lifts.
+fn may_yet_start(node: &Member) -> bool {
+    let was_behind = node.answer.is_some_and(|state| state != State::UpToDate);
+    match node.absence {
+        None => node.is_named || was_behind,
+        Some(Absence::Down) => true,
+        Some(Absence::Silent | Absence::Booting) => was_behind,
+        Some(
+            Absence::PoweredDown
+            | Absence::NotInSlurm
+            | Absence::NotListed
+            | Absence::Unmanaged
+            | Absence::Replaced,
+        ) => false,
     }
 }
 

@@ -9,7 +9,7 @@ use crate::common::node_name::NodeName;
 use crate::head::fleet::Fleet;
 use crate::head::fleet::member::{Member, SILENCE_GRACE};
 use crate::head::rollout::canary::{CanaryState, Staged};
-use crate::head::rollout::stage::{Stage, reports_failure};
+use crate::head::rollout::stage::Stage;
 use crate::sys::text::{counted, shorten};
 use crate::sys::time::Timestamp;
 
@@ -66,7 +66,7 @@ fn advance(
             .map(|(node, _)| *node)
     };
     let failed = at(Stage::Failed)
-        .filter(|node| reports_failure(node) || !driver_state.canary_state.is_spent(node))
+        .filter(|node| node.has_reported_failure || !driver_state.canary_state.is_spent(node))
         .count();
     if failed > gate.limits.max_failed {
         return Err(format!(
@@ -157,25 +157,28 @@ impl DriverState {
         let status = &node.status;
         let is_successor =
             (self.started_in.get(&status.node)).is_some_and(|boot| *boot != status.boot_id);
-        let stage = match Stage::of(node, gate.version.as_ref()) {
+        let stage = Stage::of(node, gate.version.as_ref());
+        let is_given_up = match stage {
             // Another instance has taken the name of one that was at work.
             Stage::Waiting | Stage::Adopted if is_successor => return Stage::Failed,
-            Stage::Waiting if self.has_given_up_on(node) => Stage::Straggling,
-            Stage::Awaited if publish_age > LONGEST_WAIT => Stage::Straggling,
-            stage => stage,
-        };
-        match stage {
+            Stage::Waiting => self.has_given_up_on(node),
+            Stage::Awaited => publish_age > LONGEST_WAIT,
+            Stage::Adopted | Stage::Straggling => false,
             Stage::Working | Stage::Failed => {
-                _ = self
-                    .started_in
-                    .insert(status.node.clone(), status.boot_id.clone())
+                self.started_in
+                    .insert(status.node.clone(), status.boot_id.clone());
+                false
             }
-            Stage::Done | Stage::Waiting | Stage::Held | Stage::Gone => {
-                _ = self.started_in.remove(&status.node)
+            Stage::Done | Stage::Held | Stage::Gone => {
+                self.started_in.remove(&status.node);
+                false
             }
-            _ => {}
+        };
+        if is_given_up {
+            Stage::Straggling
+        } else {
+            stage
         }
-        stage
     }
 
     fn has_given_up_on(&self, node: &Member) -> bool {

@@ -31,16 +31,19 @@ impl Readiness {
     ) -> Self {
         let target = status.target_version.as_ref();
         let is_held = status.held_by.is_some() || status.pause.is_some() || is_held_by_job;
-        match status.state {
-            State::Unknown => Self::Unknown,
-            State::UpToDate => Self::Ready,
-            // A new node's first update only refreshes a record, so a job need not wait for that, or suffer for it.
-            _ if target.is_none() || is_held || booted_with == target => Self::Ready,
-            State::Applying if status.attempts > 1 => Self::Retrying,
-            State::Applying => Self::Applying,
-            State::Failed if matches!(decision, Decision::Start(_)) => Self::RetryDue,
-            State::Failed => Self::Failed,
-            _ => Self::Behind,
+        if status.state == State::Unknown {
+            return Self::Unknown;
+        }
+        // A new node's first update only refreshes a record, so a job need not wait for that, or suffer for it.
+        if is_held || status.has_version_and_mounts() || target.is_none() || booted_with == target {
+            return Self::Ready;
+        }
+        match (status.has_failed(), status.state == State::Applying) {
+            (true, true) => Self::Retrying,
+            (true, false) if matches!(decision, Decision::Start(_)) => Self::RetryDue,
+            (true, false) => Self::Failed,
+            (false, true) => Self::Applying,
+            (false, false) => Self::Behind,
         }
     }
 

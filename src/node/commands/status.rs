@@ -20,7 +20,6 @@ use crate::sys::sensitive::{self, Sensitive};
 use crate::sys::text::escape;
 use crate::sys::time::{Timestamp, format_seconds};
 use crate::update::attempt;
-use crate::update::decision::Goal;
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -38,8 +37,7 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
         .chain(node.mounts.as_ref().err())
         .for_each(output::warn);
     let facts = &node.facts;
-    let decision = admission::foresee(cx, &node, &Goal::Due, None)?;
-    let mut status = node.with_stored_fault(cx, node.status(cx, &decision));
+    let mut status = admission::foresee_status(cx, &node)?;
     status.node_type = node_type;
     if attempt::is_supervised(&facts.record)
         && let Some(activity) = activity::record(cx).load_if_usable()
@@ -66,11 +64,13 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
     } else {
         output::lines(&sensitive::show(|| render(&status, failure, &recent, now)))?;
     }
+    if matches!(node.fault, Some(Error::Local { .. })) {
+        return Ok(Exit::LocalState);
+    }
     Ok(match status.state {
-        _ if matches!(node.fault, Some(Error::Local { .. })) => Exit::LocalState,
         State::UpToDate | State::Paused => Exit::Success,
-        State::Unknown => Exit::SharedStorage,
-        _ => Exit::Failed,
+        State::Unknown | State::Silent | State::Unreadable => Exit::SharedStorage,
+        State::Pending | State::Applying | State::Failed => Exit::Failed,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::cluster::status::Status;
 use crate::cluster::{dna, gate_file};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -78,6 +79,12 @@ pub fn foresee(
         return Ok(Decision::Rest(why));
     }
     Ok(decision)
+}
+
+/// The status that `status` and `doctor` show.
+pub fn foresee_status(cx: &Context, node: &Snapshot) -> Result<Status> {
+    let decision = foresee(cx, node, &Goal::Due, None)?;
+    Ok(node.with_stored_fault(cx, node.status(cx, &decision)))
 }
 
 /// The gate comes first, so that the nodes which it holds cost slurmctld nothing.

@@ -254,8 +254,8 @@ fn close_mend(cx: &Context, mut record: Record, goal: &Goal, ending: &Ending) ->
         return Ok(Outcome::Success);
     };
     cx.log.warning(format_args!("The mend failed: {reason}"));
-    Ok(match goal {
-        Goal::Mend { .. } => Outcome::failed(format_args!("the mend failed: {reason}")),
-        _ => Outcome::Success,
-    })
+    if matches!(goal, Goal::Mend { .. }) {
+        return Ok(Outcome::failed(format_args!("the mend failed: {reason}")));
+    }
+    Ok(Outcome::Success)
 }

@@ -38,33 +38,29 @@ impl Outcome {
             }
             cx.log.warning(fault);
         }
-        match (why, goal) {
-            (Rest::Held(Hold::UnreadableGate(cause)), _) => {
+        let (facts, is_forced) = (&node.facts, *goal == Goal::Forced);
+        let is_asked_to_mend = matches!(goal, Goal::Mend { .. });
+        let by_mounts = || facts.mounts_failure().map_or(Self::Success, Self::failed);
+        match why {
+            Rest::Held(Hold::UnreadableGate(cause)) => {
                 Self::Failure(Exit::SharedStorage, Sensitive::of(cause))
             }
-            (Rest::Held(Hold::Job), Goal::Forced) => {
+            Rest::Held(Hold::Job) if is_forced => {
                 Self::failed("--force does not override a running job; wait for its end")
             }
-            (Rest::Held(_), Goal::Forced) => {
+            Rest::Held(_) if is_forced => {
                 Self::failed(format_args!("--force does not override a pause; {RESUME}"))
             }
-            (Rest::MendHeld(Hold::Job), Goal::Mend { .. }) => {
+            Rest::MendHeld(Hold::Job) if is_asked_to_mend => {
                 Self::failed("a job runs on this node; wait for its end, or use --force")
             }
-            (Rest::MendHeld(pause), Goal::Mend { .. }) => {
+            Rest::MendHeld(pause) if is_asked_to_mend => {
                 Self::failed(format_args!("updates are {pause}; {RESUME}"))
             }
-            (Rest::MendHeld(_) | Rest::MountsWrong, _) => node
-                .facts
-                .mounts_failure()
-                .map_or(Self::Success, Self::failed),
-            (Rest::Postponed, _) if node.facts.is_settled() => node
-                .facts
-                .mounts_failure()
-                .map_or(Self::Success, Self::failed),
-            (Rest::RetryNotDue(_), _) => {
-                let failure = node
-                    .facts
+            Rest::MendHeld(_) | Rest::MountsWrong => by_mounts(),
+            Rest::Postponed if facts.is_settled() => by_mounts(),
+            Rest::RetryNotDue(_) => {
+                let failure = facts
                     .open_attempt()
                     .and_then(|attempt| attempt.tries.last_failure.as_ref());
                 failure.map_or(Self::Success, |failure| {
@@ -74,7 +70,12 @@ impl Outcome {
                     ))
                 })
             }
-            _ => Self::Success,
+            Rest::Unreadable
+            | Rest::NothingPublished
+            | Rest::UpToDate(_)
+            | Rest::AwaitFinalize
+            | Rest::Held(_)
+            | Rest::Postponed => Self::Success,
         }
     }
 }
