@@ -13,8 +13,8 @@ systemd_is_running() {
 
 after_install() {
     if systemd_is_running; then
-        # The first file is an earlier release's slower schedule. Without the second, the next tick is a heartbeat.
-        rm -f "/run/systemd/system/$name.timer.d/zz-during-jobs.conf" "/run/$name.heartbeat.json"
+        # Release 0.2 can have left this slower schedule behind.
+        rm -f "/run/systemd/system/$name.timer.d/zz-during-jobs.conf"
         sh -c "$let_go" || true
     fi
 }

@@ -188,8 +188,7 @@ fn run_as_boot_script(
         }
     }
     let copy = cx.path(paths::RECORDS).join("late-script.yaml");
-    atomic::PRIVATE
-        .replace(&copy, &serde_json::to_vec(&config)?)
+    let copy = atomic::write_temporary(&copy, &serde_json::to_vec(&config)?)
         .map_err(Error::local("write", &copy))?;
     let arguments = [
         "-postinstall",
@@ -198,8 +197,6 @@ fn run_as_boot_script(
         "--cluster-configuration",
     ]
     .map(OsStr::new);
-    let ran = Runner::new(&cx.settings.root, variables)
-        .and_then(|runner| runner.hook(&[&arguments[..], &[copy.as_os_str()]].concat()));
-    let _ = std::fs::remove_file(copy);
-    Ok(ran?)
+    let runner = Runner::new(&cx.settings.root, variables)?;
+    Ok(runner.hook(&[&arguments[..], &[copy.as_os_str()]].concat())?)
 }

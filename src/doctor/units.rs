@@ -33,11 +33,6 @@ pub fn schedule(cx: &Context) -> Finding {
     let found = effective_schedule(&files);
     if found == effective_schedule(ALIGNED) {
         ok("every node ticks at the start of the minute")
-    } else if found == ["OnCalendar=*-*-* *:*:00", "AccuracySec=1us"] {
-        warning(
-            "a copy of release 0.3's aligned-timer.conf applies, which stops for an hour when daylight saving time ends",
-            remedy,
-        )
     } else {
         warning(
             format_args!(

@@ -298,15 +298,14 @@ fn mount_with_chef(cx: &Context, runner: &Runner, entry: &Entry) -> Step {
     let root = &cx.settings.root;
     let write = |name: &str, bytes: &[u8]| {
         let path = root.join(paths::RECORDS).join(name);
-        atomic::PRIVATE
-            .replace(&path, bytes)
-            .map_err(Error::local("write", &path))
-            .map(|()| path.clone())
+        atomic::write_temporary(&path, bytes).map_err(Error::local("write", &path))
     };
     let mapping = |entries| Mapping::of(entries).render().into_bytes();
+    let previous = write("mend-previous.yaml", &mapping(Vec::new()))?;
+    let wanted = write("mend-wanted.yaml", &mapping(vec![entry.clone()]))?;
     let paths = serde_json::json!({"cluster": {
-        "previous_shared_storages_mapping_path": write("mend-previous.yaml", &mapping(Vec::new()))?,
-        "shared_storages_mapping_path": write("mend-wanted.yaml", &mapping(vec![entry.clone()]))?,
+        "previous_shared_storages_mapping_path": *previous,
+        "shared_storages_mapping_path": *wanted,
     }});
     let (mut own, _) = dna::require(cx)?;
     deep_merge(&mut own.0, serde_json::from_value(paths)?);

@@ -24,6 +24,8 @@ pub type Compared<'a> = (Mount, Option<&'a MountPoint>);
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Answers {
     format: Format,
+    /// That of the last heartbeat.
+    half_hour: Option<i64>,
     hung: BTreeMap<String, Hung>,
 }
 
@@ -38,12 +40,20 @@ fn answers_file(cx: &Context) -> RecordFile<Answers> {
     RecordFile::volatile(cx, "answers.json")
 }
 
+/// Stores the number of the present half hour. Returns whether that has changed it.
+pub fn note_half_hour(cx: &Context, half_hour: i64) -> bool {
+    let mut answers = last_answers(cx);
+    answers.half_hour.replace(half_hour) != Some(half_hour)
+        && answers_file(cx).store(&answers).is_ok()
+}
+
+fn last_answers(cx: &Context) -> Answers {
+    answers_file(cx).load_if_usable().unwrap_or_default()
+}
+
 /// Marks the mounts that did not answer when they were last asked. This asks none.
 pub fn with_last_answers(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
-    mark(
-        mounts,
-        &answers_file(cx).load_if_usable().unwrap_or_default(),
-    )
+    mark(mounts, &last_answers(cx))
 }
 
 pub fn ask(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
@@ -53,9 +63,9 @@ pub fn ask(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
 
 /// As `ask`, and the answers then stand in the node's report. An ordinary user cannot store them.
 pub fn ask_and_store(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
-    let (answers, file) = (ask_all(cx, &mounts), answers_file(cx));
-    if file.load_if_usable().unwrap_or_default() != answers {
-        let _ = file.store(&answers);
+    let answers = ask_all(cx, &mounts);
+    if last_answers(cx) != answers {
+        let _ = answers_file(cx).store(&answers);
     }
     mark(mounts, &answers)
 }
@@ -73,8 +83,8 @@ fn mark(mounts: Vec<Compared>, answers: &Answers) -> Vec<Mount> {
 }
 
 fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
-    let mut last = answers_file(cx).load_if_usable().unwrap_or_default();
-    let mut answers = Answers::default();
+    let mut answers = last_answers(cx);
+    let mut last = std::mem::take(&mut answers.hung);
     let to_ask: Vec<_> = mounts
         .iter()
         .filter_map(|(mount, point)| Some((&mount.directory, (*point)?)))
@@ -88,7 +98,7 @@ fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
             match worker.and_then(Worker::receive_last::<()>) {
                 Ok(()) => {}
                 Err(error) if says_nothing(&error) => {
-                    answers.hung.extend(last.hung.remove_entry(directory))
+                    answers.hung.extend(last.remove_entry(directory))
                 }
                 Err(error) => {
                     let hung = Hung {

@@ -141,10 +141,7 @@ impl MountState {
     }
 
     /// The copy must be written before the ledger, which has the last mapping until then, is emptied.
-    pub fn write_copy_and_log_problem(&self, cx: &Context) {
-        if let Some(problem) = &self.inspection.problem {
-            cx.log.warning(problem);
-        }
+    pub fn write_copy(&self, cx: &Context) {
         let path = files::copy_path(cx);
         if let Some(bytes) = &self.new_copy
             && let Err(error) =

@@ -112,9 +112,6 @@ pub struct Run {
     /// The `check` that watches the action.
     pub supervisor: ProcessIdentity,
     pub chef_log: Option<LogMark>,
-    /// Release 0.3 recorded an attempt before its last look at the gate, and then set this.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_at_gate: bool,
 }
 
 impl Record {
@@ -155,7 +152,6 @@ impl Run {
             deadline: started_at.plus(limit),
             supervisor,
             chef_log: None,
-            is_at_gate: false,
         }
     }
 }

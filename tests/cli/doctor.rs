@@ -190,7 +190,7 @@ fn a_schedule_other_than_the_aligned_one_is_warned_of() {
         ),
         (
             "OnActiveSec=\nOnCalendar=*-*-* *:*:00\nAccuracySec=1us\n".to_owned(),
-            "daylight saving time",
+            "not the aligned one",
         ),
     ] {
         node.write("drop-in", drop_in);

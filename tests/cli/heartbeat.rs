@@ -75,7 +75,7 @@ fn a_report_expires_after_two_heartbeats_and_five_minutes_unless_its_action_stil
     }
     assert_eq!(
         states(&head.run(&["fleet", "--json"])),
-        "n1=up-to-date n2=up-to-date n3=silent n4=silent n5=applying n6=up-to-date"
+        "n1=up-to-date n2=up-to-date n3=silent n4=silent n5=applying n6=silent"
     );
     head.run(&["fleet"])
         .exits(1)
@@ -88,5 +88,5 @@ fn a_report_expires_after_two_heartbeats_and_five_minutes_unless_its_action_stil
         json!(["n4"])
     );
     head.run(&["doctor"])
-        .prints("would fail the next update: n[3-4]");
+        .prints("would fail the next update: n[3-4,6]");
 }

@@ -193,9 +193,8 @@ fn no_kill_of_a_start_that_is_held_takes_a_node_past_a_halt() {
     let (whole, steps) = play("");
     whole.exits(0).prints("is taken back");
     assert_eq!(
-        steps[2..],
-        ["remove last-report.json"; 2],
-        "after the heartbeat's note, it wrote no record and no checkpoint"
+        steps, ["remove last-report.json"; 2],
+        " it wrote no record and no checkpoint"
     );
     for (index, step) in steps.iter().enumerate() {
         let count = steps[..=index].iter().filter(|it| *it == step).count();

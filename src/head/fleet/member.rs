@@ -109,8 +109,8 @@ impl Member {
             uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime));
         let is_fresh = age <= lifetime(report.heartbeat_seconds) || is_busy;
         let expired;
-        // A node without a heartbeat reports only changes.
-        let silence = if !is_fresh && report.heartbeat_seconds.is_some() {
+
+        let silence = if !is_fresh {
             expired = format!("no report for {}", roughly(age));
             Some((expired.as_str(), true))
         } else if has_rebooted {
@@ -236,7 +236,7 @@ mod tests {
     fn a_report_from_before_a_rollback_proves_nothing_but_shows_a_live_node() {
         let report = report(State::UpToDate);
         assert!(
-            judged(&report, trigger("v1", 0), 9999, None)
+            judged(&report, trigger("v1", 0), 3000, None)
                 .status
                 .has_version_and_mounts()
         );

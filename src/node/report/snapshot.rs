@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chef::adoption;
-use crate::cluster::dna;
 use crate::cluster::status::{HEARTBEAT_EVERY, Status};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -19,8 +18,6 @@ use crate::sys::sensitive::Sensitive;
 use crate::sys::{self, process};
 use crate::update::decision::Decision;
 use crate::update::facts::{Adoption, Facts};
-use crate::update::ledger::Ledger;
-use crate::update::record::Record;
 use crate::update::{attempt, checkpoint};
 
 pub struct Snapshot {
@@ -83,7 +80,7 @@ impl Snapshot {
         Self::read(cx)
     }
 
-    fn read_mounts(&mut self, cx: &Context) {
+    pub fn read_mounts(&mut self, cx: &Context) {
         self.mounts = MountState::read(cx, &self.facts);
         if let Some(doubt) = self
             .mount_state()
@@ -98,65 +95,18 @@ impl Snapshot {
         self.mounts.as_ref().ok()?.as_ref()
     }
 
-    /// Corrects the owed lines of /etc/fstab, unless a pause holds the node, and stores the record if it has changed.
-    pub fn write_fstab_and_ledger(&mut self, cx: &Context) -> Result<()> {
-        if let Err(problem) = &self.mounts {
-            cx.log.warning(problem);
-        }
-        if self.fault.is_some()
-            || self.mounts.is_err()
-            || self
-                .mount_state()
-                .is_some_and(|mounts| mounts.is_chef_running)
-        {
-            return Ok(());
-        }
-        let stored = self.facts.record.clone();
-        // A checkpoint of the stock script's that is believed goes on record, so that it is examined only once.
-        if let Some(version) = self.facts.foreign_version()
-            && cx.settings.runs_chef(&cx.settings.action())
-        {
-            dna::read_unless_head_node(cx)?;
-            self.facts.record = Record::succeeded(version.clone());
-        }
-        if let Some(mounts) = self.mount_state()
-            && mounts.ledger.is_open()
-        {
-            dna::read_unless_head_node(cx)?;
-            if self.facts.pause_at(sys::now()).is_none()
-                && let Some(ledger) = mounts.write_owed_lines(cx)
-            {
-                self.facts.record.mounts = ledger;
-                self.read_mounts(cx);
-            }
-        }
-        let ledger = match &self.mounts {
-            Ok(Some(mounts)) => {
-                mounts.write_copy_and_log_problem(cx);
-                mounts.ledger.clone()
-            }
-            Ok(None) => Ledger {
-                owed: Vec::new(),
-                ..stored.mounts.clone()
-            },
-            Err(_) => return Ok(()),
-        };
-        let record = &mut self.facts.record;
-        record.mounts = ledger;
-        if record.mounts.owed.is_empty() {
-            record.mend = None;
-        }
-        if *record == stored {
-            Ok(())
-        } else {
-            attempt::record_file(cx).store(record)
-        }
-    }
-
     pub fn log_inputs(&self, cx: &Context) {
         let (log, path) = (&cx.log, cx.settings.trigger_file.display());
-        for damage in &self.damage {
-            log.warning(damage);
+        let problem = self
+            .mount_state()
+            .and_then(|mounts| mounts.inspection.problem.as_ref());
+        for trouble in self
+            .damage
+            .iter()
+            .chain(self.mounts.as_ref().err())
+            .chain(problem)
+        {
+            log.warning(trouble);
         }
         let Some(trigger) = &self.facts.trigger else {
             return;

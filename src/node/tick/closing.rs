@@ -22,7 +22,7 @@ use crate::update::child::{Child, Ending};
 use crate::update::decision::Goal;
 use crate::update::facts::Facts;
 use crate::update::record::{Phase, Record, Run, Tries};
-use crate::update::{attempt, checkpoint, leftovers, saved_files};
+use crate::update::{attempt, leftovers, saved_files};
 
 /// Ends what an unsuccessful child has left running, and records the result. Returns that, and the next pass's goal.
 pub fn close(
@@ -115,9 +115,7 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
             &Ending::NeverFinished,
             &read_chef_log(run),
         );
-        if run.is_at_gate {
-            return discard_attempt(cx, facts, &evidence);
-        }
+
         if evidence.work_is_done() {
             cx.log
                 .info("Its Chef run had completed, so its changes to the mounts stand");
@@ -222,15 +220,6 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
     cx.log
         .info(format_args!("The action succeeded; {version} is applied"));
     Ok(Outcome::Success)
-}
-
-/// Forgets an attempt that was killed at a rollout's gate, so that the gate still holds the node.
-/// Its action may just have started all the same, so the checkpoint is emptied.
-fn discard_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<()> {
-    checkpoint::empty(cx)?;
-    facts.record.mounts = state::ledger_after(cx, &facts, evidence).0;
-    facts.record.attempt = None;
-    attempt::record_file(cx).store(&facts.record)
 }
 
 /// A failed mend fails the tick only if it was asked for. Otherwise the next pass judges by what is still owed.

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod closing;
+pub mod findings;
 pub mod late_script;
 
 pub mod outcome;
@@ -26,16 +27,14 @@ use crate::update::decision::{Decision, Goal, Rest, decide};
 /// Each pass reads the node afresh and decides once. The goal only narrows, so there are at most
 /// three passes: update, mend, report. The caller holds the lock.
 pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
-    let is_heartbeat = heartbeat::begin(cx);
-
     closing::close_killed_work(cx)?;
     jobs::drop_ended_notes(cx)?;
     let mut outcome = Outcome::Success;
     loop {
         let mut node = Snapshot::read(cx)?; // the trigger and the checkpoint: 20 s each
         node.log_inputs(cx);
-        node.write_fstab_and_ledger(cx)?;
-        let finish = |why| report(cx, &node, &goal, why, is_heartbeat);
+        findings::store(cx, &mut node)?;
+        let finish = |why| report(cx, &node, &goal, why);
 
         let work = match decide(&node.facts, &goal, sys::now()) {
             Decision::Start(work) => work, // an update or a mend
@@ -69,13 +68,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
 }
 
 /// Writes the report and the metrics, and says how the last pass came out.
-fn report(
-    cx: &Context,
-    node: &Snapshot,
-    goal: &Goal,
-    why: Rest,
-    is_heartbeat: bool,
-) -> Result<Outcome> {
+fn report(cx: &Context, node: &Snapshot, goal: &Goal, why: Rest) -> Result<Outcome> {
     if !matches!(why, Rest::NothingPublished | Rest::UpToDate(_)) {
         cx.log.stop_holding_back();
     }
@@ -83,9 +76,7 @@ fn report(
         cx.log.info(format_args!("Decision: {why}"));
     }
     let outcome = Outcome::of_rest(cx, node, goal, &why);
-    if is_heartbeat && goal.is_first() {
-        heartbeat::probe_unless_job(cx, node);
-    }
+    heartbeat::probe_if_due(cx, node, goal.is_first());
     reporter::report(cx, node.status(cx, &Decision::Rest(why)))?;
     Ok(outcome)
 }
