@@ -16,11 +16,13 @@ pub fn consider(cx: &Context, target: &Version) -> Adoption {
     use Adoption::{AfterFinalize, Never, Now};
     // The time is read second, so that it cannot be that of an earlier content.
     let (dna, dna_written_at) = (dna::read_or_empty(cx), dna::written_at(cx));
-    let finalize = chef_log::last_run(cx).filter(|run| run.run_list.contains(FINALIZE_RECIPE));
+    let finalize = chef_log::read_tail(cx)
+        .last_run
+        .filter(|run| run.run_list.contains(FINALIZE_RECIPE));
     // `finalize` starts the timer, and an update beside it would race the bootstrap.
     if let Some(run) = &finalize
-        && run.is_running
-        && !run.has_failed
+        && chef_log::is_running(run)
+        && !run.failed
     {
         let is_overdue = sys::now().since(run.started_at) >= dna::time_limit(cx, &dna);
         return if is_overdue {
@@ -51,8 +53,8 @@ pub fn consider(cx: &Context, target: &Version) -> Adoption {
         Some(run) if dna_written_at.since(run.started_at) >= Duration::from_secs(1) => {
             Never("its dna was written after finalize began")
         }
-        Some(run) if run.has_failed => Never("finalize failed"),
-        Some(run) if run.is_complete => Now,
+        Some(run) if run.failed => Never("finalize failed"),
+        Some(run) if run.completed => Now,
         Some(_) => Never("finalize never finished"),
     }
 }
@@ -60,8 +62,9 @@ pub fn consider(cx: &Context, target: &Version) -> Adoption {
 /// Why the checkpoint's `version` is not believed, after the stock script or an admin has run the
 /// update. That script writes the checkpoint before Chef runs, and leaves it whatever Chef does.
 pub fn doubt_checkpoint(cx: &Context, version: &Version) -> Option<&'static str> {
-    if chef_log::last_update(cx)
-        .is_some_and(|run| !run.result().completed || run.result().fatal.is_some())
+    if chef_log::read_tail(cx)
+        .own_run()
+        .is_some_and(|run| !run.completed || run.failed)
     {
         return Some("something else has run the update, and its Chef run did not succeed");
     }

@@ -122,8 +122,8 @@ fn wait_for_shared(
         let reason = match found {
             // The head node rewrites the trigger in place.
             _ if published.is_none() => "the trigger is empty".to_owned(),
-            SharedDna::Complete(merged) => return Ok(merged.0),
-            SharedDna::NotYet(reason) => reason,
+            Ok(merged) => return Ok(merged.0),
+            Err(reason) => reason,
         };
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
             return Err(format!(
@@ -141,16 +141,15 @@ fn wait_for_shared(
 
 fn read_shared(cx: &Context, own: &Own, version: &Version) -> Result<SharedDna, Error> {
     let mut template = match shared_dna::read_template(cx, &own.dna, version)? {
-        SharedDna::Complete(template) => template,
+        Ok(template) => template,
         not_yet => return Ok(not_yet),
     };
-    Ok(match shared_dna::read(cx, &shared_dna::extra_path(cx))? {
-        SharedDna::Complete(extra) => {
+    Ok(
+        shared_dna::read(cx, &shared_dna::extra_path(cx))?.map(|extra| {
             deep_merge(&mut template.0, extra.0);
-            SharedDna::Complete(template)
-        }
-        not_yet => not_yet,
-    })
+            template
+        }),
+    )
 }
 
 fn replace_own(cx: &Context, own: &Own, merged: &Map<String, Value>) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use crate::chef::log_reader::{ChefRun, LastRun, LogReader};
+use crate::chef::log_reader::{ChefRun, LogReader};
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::sys::file::{self, LogMark};
@@ -22,29 +22,23 @@ const LINE_BYTES: u64 = 8 << 10;
 /// A run of `finalize` or of the update logs a small part of this.
 const TAIL_BYTES: u64 = 1 << 20;
 
-/// The last run that begins near the end of the log, whatever its recipe.
-pub fn last_run(cx: &Context) -> Option<LastRun> {
-    let mut run = LastRun::of(&read_tail(cx)?)?;
-    let name = run.pid.and_then(process::name);
-    run.is_running = !run.is_complete && name.is_some_and(|name| name.starts_with("cinc-client"));
-    Some(run)
-}
-
-/// The last run of the update recipe that begins near the end of the log, whoever started it.
-pub fn last_update(cx: &Context) -> Option<ChefRun> {
-    let mut reader = LogReader::default();
-    for line in read_tail(cx)?.lines() {
-        reader.read_line(line);
+/// What the end of the log says, whoever has run Chef.
+pub fn read_tail(cx: &Context) -> LogReader {
+    let mut log = ChefLog::resume(cx, LogMark::default());
+    if let Some(file) = log.file.take()
+        && let Ok(metadata) = file.metadata()
+    {
+        let _ = log.read_window(&file, metadata.len().saturating_sub(TAIL_BYTES), TAIL_BYTES);
     }
-    reader.own_run().cloned()
+    log.reader
+        .read_line(&String::from_utf8_lossy(&log.unfinished_line));
+    log.reader
 }
 
-fn read_tail(cx: &Context) -> Option<String> {
-    let (file, metadata) = file::open(&cx.path(paths::CHEF_LOG)).ok()?;
-    let start = metadata.len().saturating_sub(TAIL_BYTES);
-    let mut tail = vec![0; (metadata.len() - start) as usize];
-    file.read_exact_at(&mut tail, start).ok()?;
-    Some(String::from_utf8_lossy(without_bom(&tail)).into_owned())
+/// Whether `run` is not complete, and a `cinc-client` has its process id.
+pub fn is_running(run: &ChefRun) -> bool {
+    let name = run.pid.and_then(process::name);
+    !run.completed && name.is_some_and(|name| name.starts_with("cinc-client"))
 }
 
 pub struct ChefLog {

@@ -30,6 +30,8 @@ pub struct LogReader {
     /// What was logged by a Chef that has not begun its run.
     starting: ChefRun,
     waits_for_lock: bool,
+    /// The last run that began, whatever its recipe.
+    pub last_run: Option<ChefRun>,
 }
 
 impl LogReader {
@@ -37,7 +39,14 @@ impl LogReader {
         let line = self.section.read(text);
         if let Line::Note(note) = line {
             self.find_boundary(note);
+            if is_banner(note) {
+                self.last_run = time(text).map(|started_at| ChefRun {
+                    started_at,
+                    ..ChefRun::default()
+                });
+            }
         }
+        self.last_run.iter_mut().for_each(|run| run.read(line));
         self.whole.read(line);
         self.latest
             .as_mut()
@@ -103,8 +112,11 @@ impl LogReader {
 
 #[derive(Clone, Default)]
 pub struct ChefRun {
-    completed: bool,
-    failed: bool,
+    pub started_at: Timestamp,
+    pub pid: Option<i32>,
+    pub run_list: String,
+    pub completed: bool,
+    pub failed: bool,
     is_foreign: bool,
     first_fatal: Option<Message>,
     /// A forked run logs its cause as an error, and its parent only that the child failed.
@@ -199,6 +211,10 @@ impl ChefRun {
         } else if is_run_complete(note) {
             // A second run after a fatal one finds no difference to mount, so it proves nothing.
             self.completed |= !self.failed;
+        } else if let Some(list) = run_list(note) {
+            self.run_list = shorten(list, MAX_NAME_BYTES);
+        } else if let Some((_, pid)) = note.split_once("-client pid: ") {
+            self.pid = self.pid.or(pid.parse().ok());
         }
     }
 
@@ -229,46 +245,6 @@ fn run_list(note: &str) -> Option<&str> {
 fn is_run_complete(message: &str) -> bool {
     let is_name = |text: &str| text.chars().all(|c| c.is_alphabetic() || c == ' ');
     (message.split_once("Run complete")).is_some_and(|(product, _)| is_name(product))
-}
-
-/// The last run in a piece of Chef's log, whatever its recipe.
-#[derive(Clone, Debug, Default)]
-pub struct LastRun {
-    pub started_at: Timestamp,
-    pub pid: Option<i32>,
-    pub run_list: String,
-    pub is_complete: bool,
-    pub has_failed: bool,
-    /// It is not complete, and a `cinc-client` has its process id.
-    pub is_running: bool,
-}
-
-impl LastRun {
-    pub fn of(text: &str) -> Option<Self> {
-        let (mut section, mut last) = (Section::default(), None);
-        for raw in text.lines() {
-            match (section.read(raw), &mut last) {
-                (Line::Note(note), _) if is_banner(note) => {
-                    last = time(raw).map(|started_at| Self {
-                        started_at,
-                        ..Self::default()
-                    });
-                }
-                (Line::Note(note), Some(run)) => {
-                    run.is_complete |= is_run_complete(note);
-                    run.pid = run
-                        .pid
-                        .or_else(|| note.split_once("-client pid: ")?.1.parse().ok());
-                    if let Some(list) = run_list(note) {
-                        list.clone_into(&mut run.run_list);
-                    }
-                }
-                (Line::Fatal(_), Some(run)) => run.has_failed = true,
-                _ => {}
-            }
-        }
-        last
-    }
 }
 
 #[cfg(test)]

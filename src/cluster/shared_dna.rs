@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use crate::cluster::dna::{Dna, MAX_BYTES};
 use crate::cluster::folder;
 use crate::common::context::Context;
@@ -13,21 +11,9 @@ use crate::common::trigger;
 use crate::common::version::Version;
 use crate::sys::{atomic, file};
 
-/// The head node writes these files in place and deletes them after a failed update, so a file
-/// that is not usable now may be in a moment.
-pub enum SharedDna {
-    Complete(Dna),
-    NotYet(String),
-}
-
-impl SharedDna {
-    pub fn complete(self) -> Option<Dna> {
-        match self {
-            Self::Complete(dna) => Some(dna),
-            Self::NotYet(_) => None,
-        }
-    }
-}
+/// A dna file, or why it is not usable now. The head node writes these files in place and deletes
+/// them after a failed update, so it may be in a moment.
+pub type SharedDna = Result<Dna, String>;
 
 pub fn extra_path(cx: &Context) -> PathBuf {
     cx.shared("dna").join("extra.json")
@@ -42,53 +28,46 @@ pub fn template_path(cx: &Context, launch_template_id: &str) -> PathBuf {
 pub fn read_template(cx: &Context, own: &Dna, version: &Version) -> Result<SharedDna> {
     match own.launch_template_id() {
         Some(id) => read_version(cx, &template_path(cx, id), version),
-        None => Ok(SharedDna::NotYet(
-            "this node's dna names no launch template".to_owned(),
-        )),
+        None => Ok(Err("this node's dna names no launch template".to_owned())),
     }
 }
 
 /// A file of another version is not yet usable either.
 pub fn read_version(cx: &Context, path: &Path, version: &Version) -> Result<SharedDna> {
-    Ok(match read(cx, path)? {
-        SharedDna::Complete(dna) if dna.config_version().as_ref() != Some(version) => {
-            let found = dna.config_version();
-            let found = found.as_ref().map_or("no version", Version::as_str);
-            SharedDna::NotYet(format!(
-                "{} is stale: it is for {found}, not {version}",
-                path.display()
-            ))
+    Ok(read(cx, path)?.and_then(|dna| {
+        let found = dna.config_version();
+        if found.as_ref() == Some(version) {
+            return Ok(dna);
         }
-        other => other,
-    })
-}
-
-#[derive(Serialize, Deserialize)]
-enum Text {
-    Read(String),
-    Missing(String),
+        let found = found.as_ref().map_or("no version", Version::as_str);
+        Err(format!(
+            "{} is stale: it is for {found}, not {version}",
+            path.display()
+        ))
+    }))
 }
 
 pub fn read(cx: &Context, path: &Path) -> Result<SharedDna> {
     let job = || {
         file::forget_missing_names(path);
-        match file::read(path, MAX_BYTES) {
-            Ok(Some(content)) => Ok(String::from_utf8(content.bytes)
-                .map_or_else(|_| Text::Missing("is not UTF-8".to_owned()), Text::Read)),
-            Ok(None) => Ok(Text::Missing("does not exist".to_owned())),
-            Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => Err(error),
-            Err(error) => Ok(Text::Missing(format!("cannot be read: {error}"))),
-        }
+        Ok(match file::read(path, MAX_BYTES) {
+            Ok(Some(content)) => {
+                String::from_utf8(content.bytes).map_err(|_| "is not UTF-8".to_owned())
+            }
+            Ok(None) => Err("does not exist".to_owned()),
+            Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => return Err(error),
+            Err(error) => Err(format!("cannot be read: {error}")),
+        })
     };
     let problem = match cx.on_shared("read", path, job)? {
-        Text::Missing(problem) => problem,
-        Text::Read(text) if text.trim().is_empty() => "is empty".to_owned(),
-        Text::Read(text) => match parse_object(text.as_bytes()) {
-            Ok(object) => return Ok(SharedDna::Complete(Dna(object))),
+        Err(problem) => problem,
+        Ok(text) if text.trim().is_empty() => "is empty".to_owned(),
+        Ok(text) => match parse_object(text.as_bytes()) {
+            Ok(object) => return Ok(Ok(Dna(object))),
             Err(_) => "is not a complete JSON object".to_owned(),
         },
     };
-    Ok(SharedDna::NotYet(format!("{} {problem}", path.display())))
+    Ok(Err(format!("{} {problem}", path.display())))
 }
 
 /// Replaces a file atomically, unless the trigger has moved on from `version`. Returns whether it did.

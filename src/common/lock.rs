@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fs2::FileExt;
@@ -23,40 +23,30 @@ pub struct Lock(File);
 
 impl Lock {
     pub fn take(cx: &Context) -> Result<Self> {
-        Self::take_with(cx.path(paths::LOCK), FileExt::try_lock_exclusive)
+        Self::take_within(cx, paths::LOCK, Duration::ZERO)
     }
 
-    pub fn wait_for(cx: &Context) -> Result<Self> {
-        Self::take_with(cx.path(paths::LOCK), FileExt::lock_exclusive)
-    }
-
-    /// For the other locks in `paths`.
+    /// `name` is one of the locks in `paths`.
     pub fn take_within(cx: &Context, name: &str, patience: Duration) -> Result<Self> {
-        let deadline = Instant::now() + patience;
-        Self::take_with(cx.path(name), |file| {
-            loop {
-                match FileExt::try_lock_exclusive(file) {
-                    Err(error)
-                        if error.kind() == ErrorKind::WouldBlock && Instant::now() < deadline =>
-                    {
-                        std::thread::sleep(Duration::from_millis(20))
-                    }
-                    taken => return taken,
-                }
+        let (path, began) = (cx.path(name), Instant::now());
+        let file = open(&path).map_err(Error::local("open the lock", &path))?;
+        while let Err(error) = FileExt::try_lock_exclusive(&file) {
+            if error.kind() != ErrorKind::WouldBlock {
+                return Err(Error::local("take the lock", &path)(error));
             }
-        })
+            if began.elapsed() >= patience {
+                let holder = holder(&path).map_or_else(String::new, |holder| format!(": {holder}"));
+                return Err(Error::Busy { path, holder });
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(Self(file))
     }
 
-    fn take_with(path: PathBuf, lock: impl Fn(&File) -> io::Result<()>) -> Result<Self> {
-        let file = open(&path).map_err(Error::local("open the lock", &path))?;
-        match lock(&file) {
-            Ok(()) => Ok(Self(file)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy {
-                holder: holder(&path).map_or_else(String::new, |holder| format!(": {holder}")),
-                path,
-            }),
-            Err(error) => Err(Error::local("take the lock", &path)(error)),
-        }
+    /// Waits in the kernel, so that no other run can take the lock first.
+    pub fn wait_for(cx: &Context) -> io::Result<Self> {
+        let file = open(&cx.path(paths::LOCK))?;
+        FileExt::lock_exclusive(&file).map(|()| Self(file))
     }
 }
 

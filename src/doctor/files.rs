@@ -24,18 +24,9 @@ pub fn action(cx: &Context, dna: &Dna) -> Findings {
     };
     let shown = program.display();
     // A custom action may live on shared storage.
-    let chain = ownership::chain(&program, &cx.settings.root.0, cx.limit(&program));
-    let chain = match chain {
+    let chain = match chain(cx, &program) {
         Ok(chain) => chain,
-        Err(error) => {
-            return vec![(
-                "action",
-                failed(
-                    format_args!("{shown}: {error}"),
-                    "make it reachable, or set `action`",
-                ),
-            )];
-        }
+        Err(finding) => return vec![("action", finding)],
     };
     let finding = match chain.first().filter(|entry| entry.path == program) {
         None => failed(
@@ -92,13 +83,16 @@ fn in_path(program: PathBuf) -> PathBuf {
 }
 
 pub fn permissions(cx: &Context, path: &Path) -> Finding {
-    match ownership::chain(path, &cx.settings.root.0, cx.limit(path)) {
-        Ok(chain) => judge_chain(cx, path, &chain),
-        Err(error) => failed(
+    chain(cx, path).map_or_else(|finding| finding, |chain| judge_chain(cx, path, &chain))
+}
+
+fn chain(cx: &Context, path: &Path) -> Result<Vec<Inode>, Finding> {
+    ownership::chain(path, &cx.settings.root.0, cx.limit(path)).map_err(|error| {
+        failed(
             format_args!("{}: {error}", path.display()),
             "make it reachable",
-        ),
-    }
+        )
+    })
 }
 
 /// Whoever can write the file, or replace it in a directory above, decides what root runs.

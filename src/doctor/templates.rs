@@ -1,6 +1,6 @@
 //! `doctor`'s check of the dna files that the head node shares. It calls no AWS.
 
-use crate::cluster::shared_dna::{self, SharedDna};
+use crate::cluster::shared_dna;
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::trigger;
@@ -31,22 +31,20 @@ fn examine(cx: &Context) -> Result<Finding> {
             ));
         }
     };
-    let problem = |found| match found {
-        SharedDna::Complete(_) => None,
-        SharedDna::NotYet(problem) => Some(problem),
-    };
+
     let mut problems = Vec::new();
     for template in &templates {
         problems.extend(match &template.arguments {
-            Ok(_) => problem(shared_dna::read_version(
+            Ok(_) => shared_dna::read_version(
                 cx,
                 &shared_dna::template_path(cx, &template.name),
                 &version,
-            )?),
+            )?
+            .err(),
             Err(cause) => Some(format!("{}: {cause}", template.name)),
         });
     }
-    problems.extend(problem(shared_dna::read(cx, &shared_dna::extra_path(cx))?));
+    problems.extend(shared_dna::read(cx, &shared_dna::extra_path(cx))?.err());
     Ok(if problems.is_empty() {
         ok(format_args!(
             "the dna of {version} is shared for {}",

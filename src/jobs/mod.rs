@@ -102,7 +102,8 @@ fn known_without_slurm(cx: &Context, notes: &Notes) -> Option<bool> {
 
 /// Whether root has a `slurmstepd` for any job but these.
 pub fn have_steps(cx: &Context, apart_from: &[JobId]) -> bool {
-    if failpoint::hides_steps() {
+    // A Slurm job on the machine that runs a test must hold nothing in that test.
+    if failpoint::variable("PCLUSTER_HIDE_STEPS").is_some() {
         return false;
     }
     let steps = worker::run(cx.limit("/proc".as_ref()), jobs_with_steps).unwrap_or_default();

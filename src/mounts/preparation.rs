@@ -54,7 +54,7 @@ impl Preparation {
         let published = LazyCell::new(|| {
             shared_dna::read_template(cx, own, facts.target()?)
                 .ok()?
-                .complete()
+                .ok()
         });
         let stays = |entry: &Entry| published.as_ref().is_some_and(|dna| entry.is_in(dna));
         let (entries, corrections) = this.ledger.offer(&directories, stays);

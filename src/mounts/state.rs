@@ -72,8 +72,10 @@ impl MountState {
         let is_foreign_change = !ledger.changing.is_empty()
             && ledger.ahead_of.is_none()
             && facts.record.running().is_none();
-        let is_chef_running =
-            is_foreign_change && chef_log::last_run(cx).is_some_and(|run| run.is_running);
+        let is_chef_running = is_foreign_change
+            && chef_log::read_tail(cx)
+                .last_run
+                .is_some_and(|run| chef_log::is_running(&run));
         let mut checkpoint_doubt = None;
         if is_foreign_change
             && !is_chef_running
@@ -82,7 +84,7 @@ impl MountState {
         {
             checkpoint_doubt = adoption::doubt_checkpoint(cx, version);
             if checkpoint_doubt.is_none()
-                && let Some(run) = chef_log::last_update(cx)
+                && let Some(run) = chef_log::read_tail(cx).own_run()
             {
                 ledger.complete(&run.mounted, &inspection.directories);
             }
@@ -327,7 +329,7 @@ fn earlier_mappings(cx: &Context, facts: &Facts, copy: Option<Vec<u8>>) -> Vec<V
     let is_last_run_foreign = facts.is_new_node()
         || facts.checkpoint_doubt.is_some()
         || facts.foreign_version().is_some();
-    if copy.is_none() && is_last_run_foreign && chef_log::last_update(cx).is_some() {
+    if copy.is_none() && is_last_run_foreign && chef_log::read_tail(cx).own_run().is_some() {
         return files::read(&cx.path(paths::PREVIOUS_STORAGE_MAPPING))
             .into_iter()
             .flatten()

@@ -36,7 +36,7 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
             );
             raw::fork_without_files(|| {
                 let _ = nix::unistd::setsid();
-                let _ = Lock::wait_for(cx).and_then(|_held| hand_back(cx));
+                let _ = Lock::wait_for(cx).map(|_held| hand_back(cx));
             })
             .map_err(Error::local("wait for the lock", &lock))?;
             Ok(Exit::Busy)

@@ -9,8 +9,9 @@ use crate::sys::{self, failpoint};
 
 /// The number of the wall clock's present half hour.
 pub fn half_hour() -> i64 {
-    failpoint::half_hour()
-        .unwrap_or_else(|| sys::now().utc().timestamp() / HEARTBEAT_EVERY.as_secs() as i64)
+    // With this, a test decides when the heartbeat is due.
+    let given = failpoint::variable("PCLUSTER_HALF_HOUR").and_then(|text| text.parse().ok());
+    given.unwrap_or_else(|| sys::now().utc().timestamp() / HEARTBEAT_EVERY.as_secs() as i64)
 }
 
 /// At the half hour's first tick, asks each wanted filesystem whether it answers. It leaves that out

@@ -5,7 +5,7 @@ use crate::chef::evidence::Evidence;
 use crate::chef::log_reader::{ChefResult, LogReader};
 use crate::chef::on_node_updated;
 use crate::cluster::dna;
-use crate::cluster::shared_dna::{self, SharedDna};
+use crate::cluster::shared_dna;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::Failure;
@@ -86,7 +86,7 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
             run.chef_log.is_some() && cx.settings.runs_chef(&cx.settings.action());
         facts.record.has_chef_completed = read_chef_log(run)
             .own_run()
-            .is_some_and(|run| run.result().completed);
+            .is_some_and(|run| run.completed);
     }
     let mut unannounced = stored.action_group.as_ref();
     let ended = leftovers::end(cx, &mut facts.record, |time| {
@@ -177,7 +177,7 @@ fn explain_cut_off(cx: &Context, evidence: &mut Evidence, before_kill: Evidence)
     }
     if is_cut_off
         && !evidence.has_begun
-        && let Ok(SharedDna::NotYet(problem)) =
+        && let Ok(Err(problem)) =
             shared_dna::read_template(cx, &dna::read_or_empty(cx), &evidence.target)
     {
         evidence.shared_dna_problem = Some(format!("{problem}; {}", dna::REMEDY));

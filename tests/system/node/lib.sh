@@ -48,7 +48,7 @@ exits() {
 
 # The node, which is in $root if that is set, then takes its next tick for the half hour's first.
 make_heartbeat_due() {
-    rm -f "${root:-}/run/$name.answers.json"
+    sed -i 's/"half_hour":[0-9]*/"half_hour":0/' "${root:-}/run/$name.answers.json" 2>/dev/null || true
     sed -i 's/"half_hour":[0-9]*/"half_hour":0/' "${root:-}/var/lib/$name/last-report.json"
 }
 
