@@ -72,7 +72,7 @@ pub fn parse_whole<T: NodeFile>(node: &NodeName, (public, whole): Pair<T>) -> Re
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub modified_at: DateTime<Utc>,
-    changed_at: (i64, i64),
+    pub changed_at: DateTime<Utc>,
     inode: u64,
     size: u64,
 }
@@ -277,16 +277,10 @@ impl Stamp {
     fn of(metadata: &Metadata) -> Self {
         Self {
             modified_at: file::modified_at(metadata),
-            changed_at: (metadata.ctime(), metadata.ctime_nsec()),
+            changed_at: file::changed_at(metadata),
             inode: metadata.ino(),
             size: metadata.len(),
         }
-    }
-
-    pub fn changed_at(self) -> Timestamp {
-        DateTime::from_timestamp(self.changed_at.0, 0)
-            .unwrap_or_default()
-            .into()
     }
 
     pub fn matches(self, path: &Path) -> bool {

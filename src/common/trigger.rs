@@ -1,7 +1,6 @@
 //! The trigger file.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use chrono::{DateTime, Utc};
@@ -75,10 +74,7 @@ pub fn read_in_worker(path: &Path) -> io::Result<Trigger> {
     Ok(Trigger {
         version,
         modified_at: Some(file::modified_at(&content.metadata)),
-        changed_at: DateTime::from_timestamp(
-            content.metadata.ctime(),
-            content.metadata.ctime_nsec().try_into().unwrap_or(0),
-        ),
+        changed_at: Some(file::changed_at(&content.metadata)),
     })
 }
 

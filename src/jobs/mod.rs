@@ -234,13 +234,8 @@ fn note_path(cx: &Context, job: JobId) -> PathBuf {
 }
 
 fn note_age(cx: &Context, job: JobId) -> Option<Duration> {
-    note_path(cx, job)
-        .metadata()
-        .ok()?
-        .modified()
-        .ok()?
-        .elapsed()
-        .ok()
+    let metadata = note_path(cx, job).metadata().ok()?;
+    Some(sys::now().since(file::modified_at(&metadata).into()))
 }
 
 fn waiting_path(cx: &Context, job: JobId) -> PathBuf {

@@ -4,12 +4,18 @@
 //! Each step appends its name to the file that `PCLUSTER_FAILPOINT_TRACE` names.
 //! `PCLUSTER_FAILPOINT="kill 2 rename state.json"` kills the run at the second step of that name,
 //! and `full` in place of `kill` fails that step as a full disk would. `stop` suspends the run there.
+//! `kill 7` alone kills it at the seventh step of any name.
+//!
+//! Each line of the file that `PCLUSTER_CLOCK` names has an instant in Unix nanoseconds, and the
+//! seconds by which the clock has jumped then.
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 use std::{env, fs};
 
+use chrono::{DateTime, Utc};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::{Pid, getpid};
 
@@ -38,7 +44,11 @@ pub fn reach(step: &str, path: &Path) -> io::Result<()> {
     let steps = fs::read_to_string(&trace)?;
     let count = steps.lines().filter(|line| *line == name).count();
     let wanted = variable("PCLUSTER_FAILPOINT").unwrap_or_default();
-    match wanted.strip_suffix(&format!(" {count} {name}")) {
+    let by_number = wanted.strip_suffix(&format!(" {}", steps.lines().count()));
+    match wanted
+        .strip_suffix(&format!(" {count} {name}"))
+        .or(by_number)
+    {
         Some("kill") => {
             kill(*MAIN_PROCESS.get_or_init(getpid), Signal::SIGKILL)?;
             Ok(raise(Signal::SIGKILL)?)
@@ -47,4 +57,24 @@ pub fn reach(step: &str, path: &Path) -> io::Result<()> {
         Some("full") => Err(nix::errno::Errno::ENOSPC.into()),
         _ => Ok(()),
     }
+}
+
+/// Suspends a loop after each round, if a test drives it in lockstep.
+pub fn await_turn() {
+    if variable("PCLUSTER_LOCKSTEP").is_some() {
+        let _ = raise(Signal::SIGSTOP);
+    }
+}
+
+/// How far a test had moved the clock on by the real `time`.
+pub fn clock_ahead(time: DateTime<Utc>) -> Duration {
+    let Some(path) = variable("PCLUSTER_CLOCK") else {
+        return Duration::ZERO;
+    };
+    let jump = |line: &str| {
+        let (at, seconds) = line.split_once(' ')?;
+        (at.parse().ok() <= time.timestamp_nanos_opt()).then(|| seconds.parse::<u64>().ok())?
+    };
+    let jumps = fs::read_to_string(path).unwrap_or_default();
+    Duration::from_secs(jumps.lines().filter_map(jump).sum())
 }

@@ -2,12 +2,14 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 use serde::{Deserialize, Serialize};
+
+use crate::sys::failpoint;
 
 /// Where a log ended at some moment, such as Chef's when an attempt began.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,9 +107,16 @@ pub fn dangling_link(path: &Path) -> Option<&Path> {
 }
 
 pub fn modified_at(metadata: &Metadata) -> DateTime<Utc> {
-    use std::os::unix::fs::MetadataExt;
-    let nanoseconds = metadata.mtime_nsec().try_into().unwrap_or(0);
-    DateTime::from_timestamp(metadata.mtime(), nanoseconds).unwrap_or_default()
+    time(metadata.mtime(), metadata.mtime_nsec())
+}
+
+pub fn changed_at(metadata: &Metadata) -> DateTime<Utc> {
+    time(metadata.ctime(), metadata.ctime_nsec())
+}
+
+fn time(seconds: i64, nanoseconds: i64) -> DateTime<Utc> {
+    let time = DateTime::from_timestamp(seconds, nanoseconds as u32).unwrap_or_default();
+    time + failpoint::clock_ahead(time)
 }
 
 pub fn directory_of(path: &Path) -> &Path {

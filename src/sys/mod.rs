@@ -16,12 +16,21 @@ pub mod text;
 pub mod time;
 pub mod worker;
 
+use std::time::Instant;
+
+use chrono::Utc;
 use nix::errno::Errno;
 
 use crate::sys::time::Timestamp;
 
 pub fn now() -> Timestamp {
-    chrono::Utc::now().into()
+    let now = Utc::now();
+    (now + failpoint::clock_ahead(now)).into()
+}
+
+/// The clock that never steps, for waits that a test may want to skip.
+pub fn instant() -> Instant {
+    Instant::now() + failpoint::clock_ahead(Utc::now())
 }
 
 pub fn is_root() -> bool {

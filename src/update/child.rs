@@ -14,9 +14,10 @@ use wait_timeout::ChildExt;
 use crate::common::context::Context;
 use crate::common::log::Log;
 use crate::common::version::Version;
+use crate::sys;
 use crate::sys::process::{self, ProcessIdentity};
 use crate::sys::time::format_duration;
-use crate::sys::{raw, signals, stream};
+use crate::sys::{failpoint, raw, signals, stream};
 use crate::update::transcript::Transcript;
 
 /// How soon a signal is noticed, or the exit of an action whose daemon holds its output open.
@@ -105,8 +106,8 @@ impl Child {
         limit: Duration,
         mut poll: impl FnMut(&Transcript) -> Option<Ending>,
     ) -> Ending {
-        let deadline = Instant::now() + limit;
-        let mut next_poll = Instant::now() + POLL_EVERY;
+        let deadline = sys::instant() + limit;
+        let mut next_poll = sys::instant() + POLL_EVERY;
         if signals::stop_request().is_none() {
             // This fails only if the child is dead, which the loop will find.
             let _ = self.starter.write_all(&[1]);
@@ -118,7 +119,7 @@ impl Child {
             if let Some(signal) = signals::stop_request() {
                 return Ending::Interrupted(process::signal_name(signal));
             }
-            let now = Instant::now();
+            let now = sys::instant();
             if now >= deadline {
                 return Ending::TimedOut(limit);
             }
@@ -127,10 +128,11 @@ impl Child {
                 if let Some(ending) = poll(&self.transcript) {
                     return ending;
                 }
+                failpoint::await_turn();
             }
             let time = WAKE_EVERY.min(deadline - now);
             if self.output.is_some() {
-                self.relay_output(now + time, log);
+                self.relay_output(Instant::now() + time, log);
             } else {
                 let _ = self.process.wait_timeout(time);
             }

@@ -47,10 +47,10 @@ impl<'a> Poller<'a> {
     }
 
     pub fn poll(&mut self) -> Result<Fleet> {
-        let is_cached =
-            (self.slurm.as_ref()).is_some_and(|(_, asked)| asked.elapsed() < ASK_SLURM_EVERY);
+        let is_cached = (self.slurm.as_ref())
+            .is_some_and(|(_, asked)| sys::instant() - *asked < ASK_SLURM_EVERY);
         if matches!(self.tracker.expected, Expected::RunningInSlurm) && !is_cached {
-            self.slurm = Some((self.ask_slurm().map_err(Error::Slurm)?, Instant::now()));
+            self.slurm = Some((self.ask_slurm().map_err(Error::Slurm)?, sys::instant()));
         }
         let fleet = self.read_and_count()?;
         // A node may have come up since Slurm was asked.
@@ -92,7 +92,7 @@ impl<'a> Poller<'a> {
             Some(first) => (None, first),
             None => {
                 let now = self.read_server_clock(&trigger);
-                (Some(now), *self.first_poll.insert((now, Instant::now())))
+                (Some(now), *self.first_poll.insert((now, sys::instant())))
             }
         };
         let has_login_nodes = || {
@@ -107,7 +107,7 @@ impl<'a> Poller<'a> {
         };
         let reports = self.reports.iter().map(|(name, stored)| {
             let (written_at, arrived_at) = match stored.stamp {
-                Some(stamp) => (stamp.modified_at.into(), stamp.changed_at()),
+                Some(stamp) => (stamp.modified_at.into(), stamp.changed_at.into()),
                 None => (now, now),
             };
             (
@@ -126,7 +126,7 @@ impl<'a> Poller<'a> {
             slurm: self.slurm.as_ref().map(|(nodes, _)| nodes.as_slice()),
             server_clock,
             head_clock: sys::now(),
-            steady_clock: began.elapsed(),
+            steady_clock: sys::instant() - began,
         }))
     }
 
@@ -135,7 +135,7 @@ impl<'a> Poller<'a> {
         let files = self
             .reports
             .values()
-            .filter_map(|report| Some(report.stamp?.changed_at()));
+            .filter_map(|report| Some(report.stamp?.changed_at.into()));
         let times = files
             .chain(trigger.changed_at.map(Into::into))
             .chain([folder::server_time(self.cx).unwrap_or_else(|| sys::now().minus(CLOCK_ERROR))]);
@@ -145,6 +145,6 @@ impl<'a> Poller<'a> {
     /// By the file server's clock.
     pub fn now(&self) -> Timestamp {
         self.first_poll
-            .map_or_else(sys::now, |(time, then)| time.plus(then.elapsed()))
+            .map_or_else(sys::now, |(time, then)| time.plus(sys::instant() - then))
     }
 }

@@ -15,9 +15,10 @@ use crate::head::fleet::{Fleet, render};
 use crate::head::rollout::gatekeeper::{self, audit_entry};
 use crate::head::rollout::narration;
 use crate::head::rollout::pass::{self, Driving, End};
+use crate::sys;
 use crate::sys::process::signal_name;
-use crate::sys::signals;
 use crate::sys::time::format_duration;
+use crate::sys::{failpoint, signals};
 
 pub struct Driver<'a> {
     poller: Poller<'a>,
@@ -39,7 +40,7 @@ impl<'a> Driver<'a> {
             driving: Driving::new(&gate),
             gate: Some(gate),
             last_fleet: None,
-            began: Instant::now(),
+            began: sys::instant(),
             progress: Progress::lines(false),
             trouble: None,
         };
@@ -49,7 +50,7 @@ impl<'a> Driver<'a> {
                 format!("Stopped by {}", signal_name(signal)),
                 signal == SIGINT,
             )),
-            (None, Some(limit)) if began.elapsed() >= limit => {
+            (None, Some(limit)) if sys::instant() - began >= limit => {
                 Some((format!("Timed out after {}", format_duration(limit)), true))
             }
             _ => None,
@@ -61,8 +62,9 @@ impl<'a> Driver<'a> {
                 driver.conclude(narration::end(&end, driver.driving.version.as_ref()));
                 return exit;
             }
-            let next_pass = Instant::now() + pause_after(started);
-            while Instant::now() < next_pass && stop().is_none() {
+            let next_pass = sys::instant() + pause_after(started);
+            failpoint::await_turn();
+            while sys::instant() < next_pass && stop().is_none() {
                 std::thread::sleep(Duration::from_millis(50));
             }
             if let Some((why, gives_up_waiting)) = stop() {
@@ -82,14 +84,15 @@ impl<'a> Driver<'a> {
         let mut end = None;
         let applied = gatekeeper::apply(cx, |read| {
             let change;
-            (change, end) =
-                self.driving
-                    .pass(read, fleet.as_ref(), self.began.elapsed(), |reason| {
-                        AuditEntry {
-                            by: "the driver".to_owned(),
-                            ..audit_entry(Some(reason))
-                        }
-                    });
+            (change, end) = self.driving.pass(
+                read,
+                fleet.as_ref(),
+                sys::instant() - self.began,
+                |reason| AuditEntry {
+                    by: "the driver".to_owned(),
+                    ..audit_entry(Some(reason))
+                },
+            );
             change
         });
         let (read, after) = match applied {

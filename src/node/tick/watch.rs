@@ -78,13 +78,13 @@ impl<'a> Watch<'a> {
             },
             reporting: Reporting::start_if_changed(cx, status.clone())?,
             status,
-            next_report: Instant::now() + REPORT_EVERY,
+            next_report: sys::instant() + REPORT_EVERY,
             trigger: match plan {
                 Plan::Update(_) => None,
                 Plan::Mend(_) => node.facts.trigger.clone(),
             },
             trigger_reader: None,
-            next_trigger_read: Instant::now() + READ_TRIGGER_EVERY,
+            next_trigger_read: sys::instant() + READ_TRIGGER_EVERY,
         })
     }
 
@@ -130,14 +130,14 @@ impl<'a> Watch<'a> {
 
     fn report_activity(&mut self) {
         let is_due =
-            self.activity.text != self.status.activity && Instant::now() >= self.next_report;
+            self.activity.text != self.status.activity && sys::instant() >= self.next_report;
         if is_due && self.reporting.as_ref().is_none_or(Reporting::is_ready) {
             self.await_report();
             self.status.activity.clone_from(&self.activity.text);
             self.status.updated_at = Some(sys::now());
             self.reporting =
                 Reporting::start_if_changed(self.cx, self.status.clone()).unwrap_or_default();
-            self.next_report = Instant::now() + REPORT_EVERY;
+            self.next_report = sys::instant() + REPORT_EVERY;
         }
     }
 
@@ -148,13 +148,13 @@ impl<'a> Watch<'a> {
             let after: Trigger = reader.receive_last().ok()?;
             return after.version_replacing(before).cloned();
         }
-        if self.trigger_reader.is_none() && Instant::now() >= self.next_trigger_read {
+        if self.trigger_reader.is_none() && sys::instant() >= self.next_trigger_read {
             let path = &self.cx.settings.trigger_file;
             let reader = Worker::start(self.cx.limit(path), |sender| {
                 sender.send(trigger::read_in_worker(path))
             });
             self.trigger_reader = reader.ok();
-            self.next_trigger_read = Instant::now() + READ_TRIGGER_EVERY;
+            self.next_trigger_read = sys::instant() + READ_TRIGGER_EVERY;
         }
         None
     }
