@@ -3,7 +3,6 @@
 mod comparison;
 mod evidence;
 mod fstab;
-mod histories;
 mod mend;
 mod nested;
 mod retries;
