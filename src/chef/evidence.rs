@@ -191,7 +191,7 @@ impl Evidence {
     }
 
     /// How Chef failed, stopped short or applied another version, if it did.
-    pub fn chefs_fault(&self) -> Option<String> {
+    fn chefs_fault(&self) -> Option<String> {
         if !self.needs_proof {
             return self.chef.fatal.clone();
         }

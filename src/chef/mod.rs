@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod builtin;
 pub mod chef_log;
+pub mod closing_sleep;
 pub mod evidence;
 pub mod line;
 pub mod log_reader;

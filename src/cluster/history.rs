@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::cluster::folder::{self, NodeFile, NodeFiles};
-use crate::cluster::incident::{self, History, Incident, KEPT_FOR};
+use crate::cluster::incident::{self, History, KEPT_FOR};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::MAX_REASON_BYTES;
-use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::sys::time::Timestamp;
 use crate::sys::{self, atomic, file, worker};
@@ -55,20 +54,8 @@ pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Resu
         all.add(entry.clone(), sys::now());
     }
 
-    // A prolog may write beside a tick.
+    // Two instances can have one name for a while.
     folder::write_in_worker(&directory, node, &all, atomic::CONTENDED)
-}
-
-/// Adds one failure at once, for a prolog that cannot wait for the tick to do so.
-pub fn add(cx: &Context, incident: Incident) -> Result<()> {
-    let node = incident.node.clone();
-    let own = History {
-        format: Format,
-        failures: vec![incident],
-    };
-    cx.on_shared("record the failure in", &directory(cx), || {
-        write_in_worker(cx, &node, &own)
-    })
 }
 
 /// Removes the files of names that have not failed for 30 days. One node a day does this, just

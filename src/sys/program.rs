@@ -33,28 +33,23 @@ pub fn find(name: &str, directories: impl IntoIterator<Item = PathBuf>) -> Optio
         .find(|path| path.is_file())
 }
 
+/// What follows the `#!` of the script at `path`.
+pub fn shebang(path: &Path) -> Option<String> {
+    let (mut start, (script, _)) = (Vec::new(), file::open(path).ok()?);
+    script.take(256).read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    start.split('\n').next().map(str::to_owned)
+}
+
 /// Why the `#!` line of the script at `path` cannot work, if it cannot.
 pub fn interpreter_problem(path: &Path) -> Option<String> {
-    let mut start = Vec::new();
-    file::open(path)
-        .ok()?
-        .0
-        .take(256)
-        .read_to_end(&mut start)
-        .ok()?;
-    let line = start
-        .strip_prefix(b"#!")?
-        .split(|&byte| byte == b'\n')
-        .next()?;
-    if line.ends_with(b"\r") {
+    let line = shebang(path)?;
+    if line.ends_with('\r') {
         return Some(
             "its #! line ends in a carriage return; save it with Unix line ends".to_owned(),
         );
     }
-    match String::from_utf8_lossy(line)
-        .split_ascii_whitespace()
-        .next()
-    {
+    match line.split_ascii_whitespace().next() {
         Some(interpreter) if Path::new("/").join(interpreter).exists() => None,
         Some(interpreter) => Some(format!(
             "its #! line names {}, which does not exist",

@@ -19,10 +19,23 @@ pub const EXISTING: &str = r#"{"changeSet": ["existing"]}"#;
 pub const MANAGED: &str = r#"{"changeSet": ["existing", "managed"]}"#;
 pub const NO_STORAGE: &str = r#"{"changeSet": []}"#;
 
-/// As ParallelCluster's: it takes any dna file, and exits 0 whatever Chef does.
-const STOCK: &str = r#"dna=opt/parallelcluster/shared/dna/LT-dna.json
-    while [ ! -e $dna ] && [ -d "$ROOT" ]; do : >waiting; sleep 0.02; done
-    cp $dna etc/chef/dna.json; usr/bin/cinc-client && opt/parallelcluster/scripts/fetch_and_run; true"#;
+/// Has the shape of ParallelCluster's: one loop waits for any dna file and works, and sleeps after
+/// both. It exits 0 whatever Chef does.
+const STOCK: &str = r#"printf '%s\n' "$PCLUSTER_UPDATE_VERSION" >>runs
+    set -e; PATH=$ROOT/sleeper:$PATH dna=opt/parallelcluster/shared/dna/LT-dna.json GET_DNA_FILE=true
+    while $GET_DNA_FILE; do
+        if [ -e $dna ]; then
+            GET_DNA_FILE=false
+            cp $dna etc/chef/dna.json
+            usr/bin/cinc-client && opt/parallelcluster/scripts/fetch_and_run
+        fi
+        sleep 60
+    done"#;
+/// Takes the place of that script's `sleep`. Only the closing one leaves `slept`.
+const SLEEP: &str = r#"PATH=/usr/bin:/bin; [ ${1%.*} -ge 60 ] || exec sleep $1
+    if [ -e opt/parallelcluster/shared/dna/LT-dna.json ] && [ ! -e waiting ]; then : >slept; exit; fi
+    while [ ! -e opt/parallelcluster/shared/dna/LT-dna.json ] && [ -d "$ROOT" ]; do : >waiting; sleep 0.02; done
+    rm -f waiting; [ -d "$ROOT" ]"#;
 
 pub struct Cookbook {
     node: Node,
@@ -58,7 +71,8 @@ impl Cookbook {
         ] {
             node.write(file, content);
         }
-        node.action(STOCK);
+        node.script_for("bash", ACTION, STOCK);
+        node.script("sleeper/sleep", SLEEP);
         node.script(
             "usr/bin/cinc-client",
             r#"exec "$FIXTURES/chef/cinc-client" "$@""#,
@@ -80,7 +94,9 @@ impl Cookbook {
         node.set(json!({}));
         node.update("v1", storage, EXISTING);
         node.run_stock_action();
-        node.remove("mount-calls");
+        for of_the_boot in ["mount-calls", "slept", CHEF_LOG] {
+            node.remove(of_the_boot);
+        }
         node
     }
 

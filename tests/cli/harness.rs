@@ -171,10 +171,18 @@ impl Node {
 
     /// A shell script that starts in the root. `$FROM` is the directory that it was run in.
     pub fn script(&self, relative: &str, body: &str) {
+        self.script_for("sh", relative, body);
+    }
+
+    pub fn script_for(&self, shell: &str, relative: &str, body: &str) {
         let root = self.text_path("");
         let prelude = format!("export ROOT='{root}' FIXTURES='{FIXTURES}' FROM=$PWD; cd \"$ROOT\"");
+        self.executable(relative, &format!("#!/bin/{shell}\n{prelude}\n{body}\n"));
+    }
+
+    pub fn executable(&self, relative: &str, text: &str) {
         self.write(relative, "");
-        self.write("script", format!("#!/bin/sh\n{prelude}\n{body}\n"));
+        self.write("script", text);
         // A file that this process wrote may still be open in another test's fork, and so be "busy".
         let mut install = Command::new("install");
         assert!(

@@ -21,11 +21,7 @@ fn login_node(builtin: bool) -> Cookbook {
     let node = Cookbook::booted(builtin, &vec![]);
     node.write(DNA, node.read(DNA).replace("ComputeFleet", "LoginNode"));
     node.script("opt/parallelcluster/scripts/fetch_and_run", HOOK);
-    let action = node.read(ACTION).replace(
-        "usr/bin/cinc-client && ",
-        "usr/bin/cinc-client || exit 0; exec ",
-    );
-    node.script(ACTION, &action);
+
     node.write(&format!("{SHARED}/cluster-config.yaml"), CONFIGURATION);
     node.write("behaviour", "");
     node

@@ -5,6 +5,7 @@ mod adoption;
 mod bad_input;
 mod builtin;
 mod chef;
+mod closing_sleep;
 mod cookbook;
 mod crash;
 mod dna_share;

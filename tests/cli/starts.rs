@@ -25,10 +25,8 @@ fn block_in_sinfo(node: &Node) {
     node.script("opt/slurm/bin/sinfo", &format!("{BLOCK}; cat state"));
 }
 
-/// As the stock script, which sleeps after Chef whatever its result.
 fn block_after_chef(node: &Node) {
-    let script = node.read(ACTION).replace("; true", &format!("; {BLOCK}"));
-    node.script(ACTION, &script);
+    node.executable(ACTION, &(node.read(ACTION) + BLOCK));
 }
 
 #[test]
@@ -163,50 +161,6 @@ fn the_prolog_admits_a_node_that_has_the_version_whatever_stopped_an_earlier_tic
     node.check().exits(4);
     node.publish("v1");
     assert_eq!(prolog(&node, 1).exits(0).stderr, "");
-}
-
-#[test]
-fn the_prolog_refuses_as_soon_as_chef_has_failed_and_records_why() {
-    let node = in_slurm(&vec![]);
-    block_after_chef(&node);
-    node.update("v2", &vec![("fs-b", "/b")], EXISTING);
-    node.fault("mount[/b] fail");
-    prolog(&node, 1).exits(1);
-    assert_has(
-        &node.read(LOG),
-        "has failed at v2: Chef failed: mount[/b]: access denied",
-    );
-    let failures = || node.run(&["fleet", "history", "--json"]).json()["failures"].clone();
-    assert_keys(
-        &failures()[0],
-        json!({"version": "v2", "failure_kind": "chef", "cause": "mount[/b]: access denied"}),
-    );
-    assert_eq!(node.status()["state"], "applying");
-    node.release();
-    wait_until("the tick has reported", || {
-        node.json(REPORT)["state"] == "failed"
-    });
-    assert_eq!(failures().as_array().unwrap().len(), 1);
-}
-
-#[test]
-fn the_prolog_admits_as_soon_as_chef_is_complete_unless_a_mount_is_owed() {
-    for (change_set, timeout, warning) in [
-        (EXISTING, "50s", None),
-        (MANAGED, "5s", Some("still not applied")),
-    ] {
-        let node = in_slurm(&vec![]);
-        block_after_chef(&node);
-        node.update("v2", &vec![("fs-b", "/b")], change_set);
-        let _tick = node.start_blocked(&mut node.command(&[]));
-        let said = run(&mut hook(&node, 1, &["prolog", "--timeout", timeout]))
-            .exits(0)
-            .stderr;
-        match warning {
-            Some(warning) => assert_has(&said, warning),
-            None => assert_eq!(said, ""),
-        }
-    }
 }
 
 /// Starts a tick that mends, and returns once `program`, with this body, blocks in that mend.

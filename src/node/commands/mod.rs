@@ -8,4 +8,3 @@ pub mod prolog;
 pub mod readiness;
 pub mod slurm;
 pub mod status;
-pub mod stock_run;

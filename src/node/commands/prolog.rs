@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
-use crate::cluster::incident::Incident;
 use crate::cluster::status::{State, Status};
-use crate::cluster::{dna, history, prolog_flags, refusals, slurm};
+use crate::cluster::{dna, prolog_flags, refusals, slurm};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::flags::SettingFlags;
@@ -20,7 +19,6 @@ use crate::jobs::sinfo::JobId;
 use crate::jobs::{self, Waiting, sleeping};
 use crate::node::commands::check::{self, CheckFlags};
 use crate::node::commands::readiness::{PrologStep, Readiness, Situation, judge};
-use crate::node::commands::stock_run::{EarlyResult, StockRun};
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::admission;
 use crate::sys::sensitive::Sensitive;
@@ -89,25 +87,14 @@ impl<'a> Prolog<'a> {
         loop {
             let mut node = Snapshot::read_without_lock(cx)?;
             node.facts.is_held_by_job = jobs::hold_updates(cx, Some(self.job));
-            let (mut status, mut readiness) = self.read_readiness(&node)?;
-            let mut stock_run = StockRun::follow(cx, &node.facts);
-            let mut unrecorded = None;
+            let (status, mut readiness) = self.read_readiness(&node)?;
+
             let is_on_record = attempt::is_supervised(&node.facts.record);
             let is_mending = is_on_record && node.facts.is_mending_wanted_mounts();
             let is_starting = !is_on_record && Claim::is_taken(cx);
             // Mounts that look right in the middle of a mend may not stay so.
             if is_starting || (is_mending && readiness == Readiness::Ready) {
                 readiness = Readiness::Applying;
-            } else if matches!(readiness, Readiness::Applying | Readiness::Retrying) {
-                match stock_run.as_mut().and_then(|run| run.read_result(cx)) {
-                    Some(EarlyResult::Applied) => readiness = Readiness::Ready,
-                    Some(EarlyResult::Failed(incident)) => {
-                        (readiness, status.reason) =
-                            (Readiness::Failed, Some(incident.reason.clone()));
-                        unrecorded = Some(*incident);
-                    }
-                    None => {}
-                }
             }
             let publish = node.facts.trigger.clone().unwrap_or_default();
             if turn.is_none() && !matches!(readiness, Readiness::Ready | Readiness::Unknown) {
@@ -140,16 +127,14 @@ impl<'a> Prolog<'a> {
                 PrologStep::Start => return Ok(PrologAnswer::Start),
                 PrologStep::StartWithWarning => return Ok(warning(obstacle)),
                 PrologStep::Refuse => {
-                    return Ok(match self.prepare_refusal(&publish, unrecorded) {
+                    return Ok(match self.prepare_refusal(&publish) {
                         None => PrologAnswer::Refusal(trouble),
                         obstacle => warning(obstacle),
                     });
                 }
                 PrologStep::AwaitTurn => turn = Some(self.await_turn(&status)?),
                 PrologStep::AwaitWork => self.wait_while(|| {
-                    attempt::is_at_work(cx)
-                        && self.is_work_on_record() == is_on_record
-                        && !stock_run.as_mut().is_some_and(StockRun::has_new_result)
+                    attempt::is_at_work(cx) && self.is_work_on_record() == is_on_record
                 }),
                 PrologStep::HaveTickRun => {
                     ticks += 1;
@@ -224,7 +209,7 @@ impl<'a> Prolog<'a> {
     }
 
     /// Takes one of the fleet's slots for a refusal. Returns what forbids the refusal, if anything does.
-    fn prepare_refusal(&self, publish: &Trigger, unrecorded: Option<Incident>) -> Option<String> {
+    fn prepare_refusal(&self, publish: &Trigger) -> Option<String> {
         // slurm.conf may have been changed since slurmctld read it.
         match slurm::ask(self.cx, "scontrol", &["show", "config"]) {
             Ok(answer) if prolog_flags::in_answer(&answer) => {}
@@ -235,12 +220,7 @@ impl<'a> Prolog<'a> {
                 ));
             }
         }
-        // The node may be replaced before its tick has recorded the failure.
-        if let Some(incident) = unrecorded
-            && let Err(error) = history::add(self.cx, incident)
-        {
-            return Some(error.to_string());
-        }
+
         self.lack_of_slot(refusals::take(self.cx, publish))
     }
 

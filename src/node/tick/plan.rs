@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::chef::chef_log::ChefLog;
-use crate::chef::{builtin, on_node_updated};
+use crate::chef::{builtin, closing_sleep, on_node_updated};
 use crate::cluster::dna::{self, Dna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -139,6 +139,7 @@ impl UpdatePlan {
         };
         let mut command = Command::new(program);
         command.args(arguments).envs(self.variables.clone());
+        let _skip = closing_sleep::skip(&mut command, program);
         let problem = interpreter_problem(program).unwrap_or_else(|| command.exec().to_string());
         Err(Ending::NotStarted(format!(
             "{}: {problem}",

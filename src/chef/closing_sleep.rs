@@ -1,0 +1,34 @@
+//! Skips the minute that ParallelCluster's script sleeps after Chef has ended.
+//!
+//! One loop of that script both waits for the dna and works, so its `sleep 60` also follows the work.
+//! Bash first sources the file that `BASH_ENV` names, and ours defines a `sleep` that returns at once
+//! in just that case. Killing the sleep would fail the script.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::common::paths;
+use crate::sys::program;
+
+const SLEEP: &str =
+    r#"sleep() { [[ $* == 60 && ${GET_DNA_FILE-} == false ]] || command sleep "$@"; }"#;
+
+/// Returns the file, which must stay open until `command` runs. It has no name, so no other user can
+/// write it. With `None`, the script runs as it is.
+pub fn skip(command: &mut Command, script: &Path) -> Option<File> {
+    let is_bash = program::shebang(script)?.trim_end().ends_with("bash");
+    if !is_bash || !paths::is_stock_action(script) || std::env::var_os("BASH_ENV").is_some() {
+        return None;
+    }
+    let mut file = File::from(memfd_create(c"skip-sleep", MFdFlags::empty()).ok()?);
+    let descriptor = file.as_raw_fd();
+    // What the script runs inherits neither the variable nor the file.
+    writeln!(file, "unset BASH_ENV; exec {descriptor}<&-; {SLEEP}").ok()?;
+    command.env("BASH_ENV", format!("/proc/self/fd/{descriptor}"));
+    Some(file)
+}
