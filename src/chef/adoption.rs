@@ -3,29 +3,63 @@
 use std::time::Duration;
 
 use crate::chef::chef_log;
-use crate::cluster::dna;
+use crate::chef::log_reader::ChefRun;
+use crate::cluster::dna::Dna;
+use crate::cluster::{dna, shared_dna};
 use crate::common::context::Context;
 use crate::common::version::Version;
 use crate::sys;
-use crate::update::facts::Adoption;
+use crate::sys::time::Timestamp;
+use crate::update::facts::{Adoption, Facts};
+use crate::update::record::BootVersion;
 
 const FINALIZE_RECIPE: &str = "[aws-parallelcluster-entrypoints::finalize]";
 
-/// Whether a node that has never tried or applied a version already has all that `target` would give it.
-pub fn consider(cx: &Context, target: &Version) -> Adoption {
-    use Adoption::{AfterFinalize, Never, Now};
+/// A publish follows its launch templates sooner than this.
+const TEMPLATES_LEAD: Duration = Duration::from_mins(30);
+
+/// Adds to the `facts` of a new node which version it booted with, and whether it can adopt the target.
+pub fn examine(cx: &Context, facts: &mut Facts) {
     // The time is read second, so that it cannot be that of an earlier content.
     let (dna, dna_written_at) = (dna::read_or_empty(cx), dna::written_at(cx));
-    let finalize = chef_log::read_tail(cx)
+    let log = chef_log::read_tail(cx);
+    let finalize = log
         .last_run
+        .as_ref()
         .filter(|run| run.run_list.contains(FINALIZE_RECIPE));
+    // Chef logs whole seconds.
+    let is_overwritten = finalize
+        .zip(dna_written_at)
+        .is_some_and(|(run, written_at)| {
+            written_at.since(run.started_at) >= Duration::from_secs(1)
+        });
+    let has_been_updated = log.own_run().is_some_and(|run| !run.run_list.is_empty());
+    if is_overwritten || has_been_updated {
+        facts.boot_version = Some(BootVersion::Unknown);
+    }
+    facts.boot_version = facts
+        .boot_version
+        .take()
+        .or(dna.config_version().map(BootVersion::Known));
+    facts.adoption = Some(consider(cx, facts, &dna, dna_written_at, finalize));
+}
+
+/// Whether the node already has all that the target would give it.
+fn consider(
+    cx: &Context,
+    facts: &Facts,
+    dna: &Dna,
+    dna_written_at: Option<Timestamp>,
+    finalize: Option<&ChefRun>,
+) -> Adoption {
+    use Adoption::{AfterFinalize, AfterPublish, Never, Now};
+    let is_overdue = |since| sys::now().since(since) >= dna::time_limit(cx, dna);
     // `finalize` starts the timer, and an update beside it would race the bootstrap.
-    if let Some(run) = &finalize
+    if let Some(run) = finalize
         && chef_log::is_running(run)
         && !run.failed
     {
-        let is_overdue = sys::now().since(run.started_at) >= dna::time_limit(cx, &dna);
-        return if is_overdue {
+        return if is_overdue(run.started_at) {
             Never("finalize has run for longer than node_bootstrap_timeout")
         } else {
             AfterFinalize
@@ -37,25 +71,32 @@ pub fn consider(cx: &Context, target: &Version) -> Adoption {
     if !cx.settings.action().is_parallelclusters() {
         return Never("its action is not ParallelCluster's");
     }
-    let Some(dna_written_at) = dna_written_at else {
+    let Some(booted_at) = dna_written_at else {
         return Never("it has no dna");
     };
     // Only the update runs a login node's `OnNodeUpdated`, and renews its login settings.
     if dna.node_type().as_deref() != Some("ComputeFleet") {
         return Never("only a compute node adopts");
     }
-    if dna.config_version().as_ref() != Some(target) {
-        return Never("it booted with another version");
-    }
-    match finalize {
-        None => Never("the last run in Chef's log is not the boot's finalize"),
-        // Chef logs whole seconds.
-        Some(run) if dna_written_at.since(run.started_at) >= Duration::from_secs(1) => {
-            Never("its dna was written after finalize began")
+    let published_at = facts
+        .trigger
+        .as_ref()
+        .and_then(|trigger| trigger.modified_at);
+    let is_ahead = published_at.is_some_and(|time| booted_at.since(time.into()) > TEMPLATES_LEAD);
+    match (finalize, facts.booted_with()) {
+        (None, _) => Never("the last run in Chef's log is not the boot's finalize"),
+        (_, None) => Never("its dna was written after finalize began, or names no version"),
+        (Some(run), _) if run.failed => Never("finalize failed"),
+        (Some(run), _) if !run.completed => Never("finalize never finished"),
+        (_, version) if version == facts.target() => Now,
+        // The old version would take mounts from the node's first job.
+        _ if is_ahead
+            && !is_overdue(booted_at)
+            && !shared_dna::has_update_failed(cx).unwrap_or(false) =>
+        {
+            AfterPublish
         }
-        Some(run) if run.failed => Never("finalize failed"),
-        Some(run) if run.completed => Now,
-        Some(_) => Never("finalize never finished"),
+        _ => Never("it booted with another version"),
     }
 }
 

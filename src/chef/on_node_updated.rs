@@ -12,15 +12,18 @@ const SKIPPED: &str = "Post update hook called with CFN stack in state ";
 /// A script may always fail, or do harm each time.
 const MOST_LATE_RUNS: u32 = 3;
 
-/// Whether the script must succeed at `version`. It need not on a node that booted with that
-/// version or has applied it, or may have, as after a damaged record.
+/// Whether the script must succeed at `version`. It need not on a node that has that version or has
+/// had it, or may have, as after a damaged record.
 pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version) -> bool {
-    let in_dna = dna.config_version();
-    let may_have_applied = facts.record.was_damaged && facts.checkpoint.version() == Some(version);
-    let current = facts
-        .applied_version()
-        .or(facts.booted_with(in_dna.as_ref()));
-    dna.is_login_node() && current != Some(version) && !may_have_applied
+    let record = &facts.record;
+    let may_have_applied = facts.checkpoint.version().filter(|_| record.was_damaged);
+    let had = [
+        facts.booted_with(),
+        facts.applied_version(),
+        record.previous_version.as_ref(),
+        may_have_applied,
+    ];
+    dna.is_login_node() && !had.contains(&Some(version))
 }
 
 /// Whether the script may have been running when the attempt was cut off. It follows a complete Chef run.

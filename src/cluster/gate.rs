@@ -120,11 +120,6 @@ impl GateRead {
         }
         self.governing().or(self.ahead())
     }
-
-    /// Whether a gate governs the published version, and does not let `node` start it.
-    pub fn holds(&self, node: &NodeName) -> bool {
-        self.governing().is_some_and(|gate| !gate.lets_start(node))
-    }
 }
 
 impl Gate {

@@ -7,8 +7,10 @@ use crate::cluster::dna;
 use crate::cluster::gate::{Gate, GateRead, MAX_BYTES};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
+use crate::common::hold::{GateAnswer, Hold};
 use crate::common::json::parse_object;
-use crate::common::{lock, paths, trigger};
+use crate::common::trigger::Trigger;
+use crate::common::{identity, lock, paths, trigger};
 use crate::sys::time::Timestamp;
 use crate::sys::{file, worker};
 
@@ -40,6 +42,25 @@ pub fn read_usable(cx: &Context) -> Result<GateRead> {
     let read = read(cx)?;
     require_usable(cx, &read)?;
     Ok(read)
+}
+
+/// A gate answers only for a `trigger` that was the same before it was read and after.
+pub fn ask(cx: &Context, trigger: &Trigger) -> Result<GateAnswer> {
+    let read = match read_usable(cx) {
+        Err(error @ Error::Shared { .. }) => {
+            return Ok(GateAnswer::Shut(Hold::UnreadableGate(error.to_string())));
+        }
+        read => read?,
+    };
+    let Some(after) = &read.trigger else {
+        return trigger::read(cx).map(|_| GateAnswer::Unsure);
+    };
+    Ok(match read.governing() {
+        _ if !after.is_same_publish(trigger) => GateAnswer::Unsure,
+        None => GateAnswer::Open,
+        Some(gate) if gate.lets_start(&identity::name(cx)) => GateAnswer::Admitted,
+        Some(_) => GateAnswer::Shut(Hold::Rollout),
+    })
 }
 
 /// Whether a driver is running. `None` on a machine where none would run.

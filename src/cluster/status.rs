@@ -50,6 +50,7 @@ pub enum HeldBy {
     Rollout,
     Job,
     Mount,
+    Publish,
     /// From a later release.
     #[serde(untagged)]
     Other(String),
@@ -61,6 +62,7 @@ impl From<&Hold> for HeldBy {
             Hold::Pause(_) => Self::Pause,
             Hold::Rollout | Hold::UnreadableGate(_) => Self::Rollout,
             Hold::Job => Self::Job,
+            Hold::Publish => Self::Publish,
             Hold::Mount(_) => Self::Mount,
         }
     }

@@ -15,6 +15,8 @@ pub enum Hold {
     Rollout,
     /// With the cause. A gate that cannot be read holds every node.
     UnreadableGate(String),
+    /// A new node has booted from launch templates that are ahead of the trigger.
+    Publish,
     /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
     Mount(Sensitive),
 }
@@ -28,10 +30,25 @@ impl fmt::Display for Hold {
                 f,
                 "waiting to unmount a filesystem that an update removed: {cause}"
             ),
+            Self::Publish => {
+                f.write_str("held until the version that this node booted with is published")
+            }
             Self::Rollout => f.write_str("held by a rollout"),
             Self::UnreadableGate(cause) => write!(f, "held by a rollout: {cause}"),
         }
     }
+}
+
+/// What a rollout's gate says to a node that has not started the published version.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum GateAnswer {
+    #[default]
+    Open,
+    /// The node may start, but must read the gate again once it has reported that.
+    Admitted,
+    Shut(Hold),
+    /// The trigger changed while the gate was read.
+    Unsure,
 }
 
 /// An admin's hold on a node, as `pause.json` and reports store it.

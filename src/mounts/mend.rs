@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fmt, fs};
 
 use crate::chef::chef_log::ChefLog;
@@ -11,7 +10,7 @@ use crate::chef::runner::{self, Runner};
 use crate::cluster::dna::{self, deep_merge};
 use crate::common::context::Context;
 use crate::common::error::Error;
-use crate::common::trigger::{self, Trigger};
+use crate::common::version::Version;
 use crate::common::{paths, systemd};
 use crate::jobs;
 use crate::mounts::comparison::Directory;
@@ -29,35 +28,25 @@ const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_sto
 
 type Cause = Box<dyn std::error::Error>;
 type Step<T = ()> = Result<T, Cause>;
+type Rival<'a> = &'a dyn Fn() -> Option<Version>;
 
 #[derive(Default)]
 pub struct Mend {
-    pub limit: Duration,
     ledger: Ledger,
     /// Each is one directory, followed by those that lie beneath it.
     families: Vec<Vec<PathBuf>>,
     includes_drift: bool,
     ignores_jobs: bool,
-    /// As it was when the mend was decided on. `None` if it could not be read.
-    trigger: Option<Trigger>,
 }
 
 impl Mend {
     /// Chooses the directories: those that are owed, and on request those that have drifted too.
-    pub fn plan(
-        state: Option<&MountState>,
-        goal: &Goal,
-        trigger: Option<Trigger>,
-        limit: Duration,
-    ) -> Self {
+    pub fn plan(state: Option<&MountState>, goal: &Goal) -> Self {
         let Some(MountState {
             ledger, inspection, ..
         }) = state
         else {
-            return Self {
-                limit,
-                ..Self::default()
-            };
+            return Self::default();
         };
         let (directories, includes_drift) =
             (&inspection.directories, matches!(goal, Goal::Mend { .. }));
@@ -85,33 +74,33 @@ impl Mend {
                 mapping: Some(Mapping::of(wanted.collect())),
                 ..ledger.clone()
             },
-            limit,
             families,
             includes_drift,
             ignores_jobs: *goal == Goal::Mend { ignores_jobs: true },
-            trigger,
         }
     }
 
-    pub fn run(&self, cx: &Context) -> Result<(), Ending> {
-        self.mend_each(cx).map_err(|cause| Ending::StepFailed {
-            cause: cause.to_string(),
-            is_chef: false,
-        })
+    /// `rival` gives the version to which the mend must give way, if there is one.
+    pub fn run(&self, cx: &Context, rival: Rival) -> Result<(), Ending> {
+        self.mend_each(cx, rival)
+            .map_err(|cause| Ending::StepFailed {
+                cause: cause.to_string(),
+                is_chef: false,
+            })
     }
 
     /// One directory that fails does not hold up the others.
-    fn mend_each(&self, cx: &Context) -> Step {
+    fn mend_each(&self, cx: &Context, rival: Rival) -> Step {
         let runner = Runner::new(&cx.settings.root, &[])?;
         let mut causes = Vec::new();
         if self.includes_drift {
             causes.extend(self.rewrite_fstab_lines(cx, None).err());
         }
         for family in &self.families {
-            if self.must_give_way(cx, &family[0])? {
+            if self.must_give_way(cx, rival, &family[0])? {
                 break;
             }
-            self.mend_family(cx, &runner, family, &mut causes)?;
+            self.mend_family(cx, &runner, rival, family, &mut causes)?;
         }
         let causes: Vec<_> = causes.iter().map(ToString::to_string).collect();
         if causes.is_empty() {
@@ -126,6 +115,7 @@ impl Mend {
         &self,
         cx: &Context,
         runner: &Runner,
+        rival: Rival,
         family: &[PathBuf],
         causes: &mut Vec<Cause>,
     ) -> Step {
@@ -143,7 +133,7 @@ impl Mend {
         for (index, name) in family.iter().enumerate() {
             let must_return = moved_aside.contains(name);
             if !failed.contains(name)
-                && (index == 0 || must_return || !self.must_give_way(cx, name)?)
+                && (index == 0 || must_return || !self.must_give_way(cx, rival, name)?)
             {
                 causes.extend(self.fill(cx, runner, name, must_return).err());
             }
@@ -152,11 +142,8 @@ impl Mend {
     }
 
     /// Whether a new version or a job has come. The next tick then finds that, and holds the rest back.
-    fn must_give_way(&self, cx: &Context, name: &Path) -> Step<bool> {
-        let why = if let Some(before) = &self.trigger
-            && let Ok(after) = trigger::read(cx)
-            && let Some(version) = after.version_replacing(before)
-        {
+    fn must_give_way(&self, cx: &Context, rival: Rival, name: &Path) -> Step<bool> {
+        let why = if let Some(version) = rival() {
             format!("{version} has been published")
         } else if !self.ignores_jobs && jobs::known(cx, None)? {
             "a job has started".to_owned()

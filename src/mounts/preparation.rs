@@ -33,7 +33,7 @@ impl Preparation {
         let Noted {
             mut ledger, file, ..
         } = state::note_mapping(cx, facts);
-        ledger.ahead_of = trigger_that_the_launch_was_ahead_of(cx, facts, &ledger, own);
+        ledger.ahead_of = trigger_that_the_launch_was_ahead_of(cx, facts, &ledger);
         let is_retry = facts
             .target()
             .is_some_and(|version| facts.attempt_at(version).is_some());
@@ -112,12 +112,11 @@ fn trigger_that_the_launch_was_ahead_of(
     cx: &Context,
     facts: &Facts,
     ledger: &Ledger,
-    own: &Dna,
 ) -> Option<DateTime<Utc>> {
     let published_at = facts.trigger.as_ref()?.modified_at?;
-    let in_dna = own.config_version();
+
     let has_other_version = facts
-        .booted_with(in_dna.as_ref())
+        .boot_version_in_force()
         .is_some_and(|version| Some(version) != facts.target());
     let launched_at = identity::booted_at().min(dna::written_at(cx));
     let is_older_than_launch =

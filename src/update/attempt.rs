@@ -12,7 +12,7 @@ use crate::update::checkpoint;
 use crate::update::child::{Child, Ending};
 use crate::update::decision::Decision;
 use crate::update::facts::Facts;
-use crate::update::record::{Phase, Record};
+use crate::update::record::{BootVersion, Phase, Record};
 
 pub fn record_file(cx: &Context) -> RecordFile<Record> {
     RecordFile::new(cx, "state.json", atomic::PUBLIC)
@@ -36,6 +36,7 @@ pub fn read_facts(cx: &Context) -> Result<(Facts, Vec<String>)> {
         Ok(pause) => facts.pause = pause,
         Err(error) => damage.push(format!("{error}; updates are not paused")),
     }
+    facts.boot_version.clone_from(&facts.record.boot_version);
     Ok((facts, damage))
 }
 
@@ -74,10 +75,11 @@ pub fn record_end(
     };
     match failure {
         None => {
+            let (version, mounts) = (attempt.version.clone(), record.mounts.clone());
             record = Record {
-                mounts: std::mem::take(&mut record.mounts),
-                ..Record::succeeded(attempt.version.clone())
-            }
+                mounts,
+                ..record.after_success(version)
+            };
         }
         Some(failure) if *ending == Ending::NeverFinished => {
             attempt.tries.fail(failure, Phase::Interrupted)
@@ -101,7 +103,9 @@ pub fn adopt(cx: &Context, version: &Version) -> Result<()> {
     let checkpoint = checkpoint::stage(cx, version)?;
     record_file(cx).store(&Record {
         is_adopted: true,
-        ..Record::succeeded(version.clone())
+        applied_version: Some(version.clone()),
+        boot_version: Some(BootVersion::Known(version.clone())),
+        ..Record::default()
     })?;
     checkpoint.commit()
 }

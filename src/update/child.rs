@@ -43,7 +43,7 @@ pub enum Ending {
     ScriptWithheld(String),
     TimedOut(Duration),
     Interrupted(String),
-    /// A mend gave way to this new version.
+    /// It gave way to this new version.
     Superseded(Version),
     /// The tick that watched it was killed.
     NeverFinished,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::common::hold::Hold;
+use crate::common::hold::{GateAnswer, Hold};
 use crate::common::version::Version;
 use crate::sys::time::Timestamp;
 use crate::update::facts::{Adoption, Facts};
@@ -105,6 +105,9 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
     match facts.adoption {
         Some(Adoption::Now) if !is_forced => return Decision::Adopt(target),
         Some(Adoption::AfterFinalize) if !is_forced => return Decision::Rest(Rest::AwaitFinalize),
+        Some(Adoption::AfterPublish) if !is_forced => {
+            return Decision::Rest(Rest::Held(Hold::Publish));
+        }
         _ => {}
     }
     if facts.is_held_by_job {
@@ -112,6 +115,14 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
     }
     if is_forced {
         return Decision::Start(Work::Update(target, Why::Forced));
+    }
+    if facts.version_behind_gate().is_some() && is_mend_due(facts, now) {
+        return Decision::Start(Work::Mend);
+    }
+    match &facts.gate {
+        GateAnswer::Shut(hold) => return Decision::Rest(Rest::Held(hold.clone())),
+        GateAnswer::Unsure => return Decision::Rest(Rest::Postponed),
+        GateAnswer::Open | GateAnswer::Admitted => {}
     }
     let attempt = facts.attempt_at(&target);
     if let Some(due) = attempt.and_then(|attempt| attempt.tries.held_until(now)) {
@@ -139,8 +150,7 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
     if let Some(hold) = hold {
         return owed.any().then_some(Decision::Rest(Rest::MendHeld(hold)));
     }
-    let last_mend = facts.record.mend_tries();
-    if owed.is_mendable && last_mend.is_none_or(|mend| mend.held_until(now).is_none()) {
+    if is_mend_due(facts, now) {
         return Some(Decision::Start(Work::Mend));
     }
     if facts.mounts_failure().is_some() {
@@ -151,6 +161,11 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
         .map(|hold| Decision::Rest(Rest::MendHeld(hold)))
 }
 
+fn is_mend_due(facts: &Facts, now: Timestamp) -> bool {
+    let last = facts.record.mend_tries();
+    facts.owed_mounts.is_mendable && last.is_none_or(|mend| mend.held_until(now).is_none())
+}
+
 impl Goal {
     /// Whether `check` begins with this goal.
     pub fn is_first(&self) -> bool {
@@ -159,14 +174,6 @@ impl Goal {
 }
 
 impl Work {
-    /// The version to apply. A mend applies none.
-    pub fn version(&self) -> Option<&Version> {
-        match self {
-            Self::Update(version, _) => Some(version),
-            Self::Mend => None,
-        }
-    }
-
     pub fn held(&self, hold: Hold) -> Rest {
         match self {
             Self::Update(..) => Rest::Held(hold),

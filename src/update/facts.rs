@@ -1,13 +1,13 @@
 //! All that a node knows about itself, as plain values.
 
 use crate::common::failure::Failure;
-use crate::common::hold::{Hold, Pause};
+use crate::common::hold::{GateAnswer, Hold, Pause};
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::checkpoint::Checkpoint;
-use crate::update::record::{Attempt, MendAttempt, Phase, Record, Run, Tries};
+use crate::update::record::{Attempt, BootVersion, MendAttempt, Phase, Record, Run, Tries};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -25,6 +25,10 @@ pub struct Facts {
     pub owed_mounts: OwedMounts,
     /// `None` unless the node is new, and something is published.
     pub adoption: Option<Adoption>,
+    /// The record's, or on such a node what its dna and Chef's log say.
+    pub boot_version: Option<BootVersion>,
+    /// It is asked only about a version that the node has not started.
+    pub gate: GateAnswer,
 }
 
 /// The changes to the mounts that an update should have made, and has not.
@@ -47,6 +51,8 @@ pub struct OwedMounts {
 pub enum Adoption {
     Now,
     AfterFinalize,
+    /// It booted with a newer version than the trigger has.
+    AfterPublish,
     /// With the reason.
     Never(&'static str),
 }
@@ -113,19 +119,36 @@ impl Facts {
         }
     }
 
-    /// The version that a node booted with, for as long as it has tried no other and applied none.
-    /// The action overwrites `in_dna` before Chef runs, so from the first attempt on the record has it.
-    pub fn booted_with<'a>(&'a self, in_dna: Option<&'a Version>) -> Option<&'a Version> {
-        if self.record.was_damaged
+    pub fn booted_with(&self) -> Option<&Version> {
+        let attempt = self.record.attempt.as_ref();
+        match &self.boot_version {
+            Some(BootVersion::Known(version)) => Some(version),
+            Some(BootVersion::Unknown) => None,
+            None => attempt
+                .filter(|attempt| attempt.is_at_boot_version)
+                .map(|attempt| &attempt.version),
+        }
+    }
+
+    /// The version that the node booted with, for as long as it has tried no other and applied none.
+    pub fn boot_version_in_force(&self) -> Option<&Version> {
+        let has_tried_another = self
+            .record
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| !attempt.is_at_boot_version);
+        let has_a_past = self.record.was_damaged
             || self.checkpoint_doubt.is_some()
-            || self.applied_version().is_some()
-        {
-            return None;
-        }
-        match &self.record.attempt {
-            Some(attempt) => attempt.is_at_boot_version.then_some(&attempt.version),
-            None => in_dna,
-        }
+            || self.applied_version().is_some();
+        self.booted_with()
+            .filter(|_| !has_a_past && !has_tried_another)
+    }
+
+    /// The version that the node has finished, if a rollout holds the next. For a mend and for the
+    /// prolog, that is still the published one.
+    pub fn version_behind_gate(&self) -> Option<&Version> {
+        self.finished_version()
+            .filter(|_| matches!(self.gate, GateAnswer::Shut(_)))
     }
 
     /// The latest attempt, unless it or anything since has succeeded.
@@ -151,25 +174,21 @@ impl Facts {
         }
     }
 
-    /// The record once an attempt at `version` has begun. `in_dna` is the version in the node's dna.
-    pub fn with_attempt_begun(
-        &self,
-        version: &Version,
-        in_dna: Option<&Version>,
-        owes_script: bool,
-        run: Run,
-    ) -> Record {
+    /// The record once an attempt at `version` has begun.
+    pub fn with_attempt_begun(&self, version: &Version, owes_script: bool, run: Run) -> Record {
         let earlier = self.attempt_at(version);
         let script = earlier.and_then(|earlier| earlier.owed_script);
         let attempt = Attempt {
             version: version.clone(),
             tries: Tries::begin(earlier.map(|earlier| &earlier.tries), run),
             after_failure_of: self.failed_before(version).cloned(),
-            is_at_boot_version: self.booted_with(in_dna) == Some(version),
+            is_at_boot_version: self.boot_version_in_force() == Some(version),
             owed_script: owes_script.then(|| script.unwrap_or_default()),
         };
         Record {
             applied_version: self.applied_version().cloned(),
+            previous_version: self.record.previous_version.clone(),
+            boot_version: self.boot_version.clone(),
             was_damaged: self.record.was_damaged,
             attempt: Some(attempt),
             ..Record::default()

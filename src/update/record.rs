@@ -24,6 +24,12 @@ pub struct Record {
     pub format: Format,
     /// The last version that succeeded. The checkpoint forgets it when an attempt starts.
     pub applied_version: Option<Version>,
+    /// The one that succeeded before that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_version: Option<Version>,
+    /// The dna says so only until something runs the update recipe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_version: Option<BootVersion>,
     /// An earlier record could not be read, and may have hidden an unfinished attempt. Only a success clears this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_damaged: bool,
@@ -52,6 +58,14 @@ pub struct Record {
     /// The node booted with `applied_version`, and has run no action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_adopted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BootVersion {
+    Known(Version),
+    /// Something else had run the update recipe before this program looked.
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,9 +129,13 @@ pub struct Run {
 }
 
 impl Record {
-    pub fn succeeded(version: Version) -> Self {
+    /// What is left of the record once `version` is applied. The ledger is not.
+    pub fn after_success(self, version: Version) -> Self {
+        let replaced = self.applied_version.filter(|applied| *applied != version);
         Self {
             applied_version: Some(version),
+            previous_version: replaced.or(self.previous_version),
+            boot_version: self.boot_version,
             ..Self::default()
         }
     }

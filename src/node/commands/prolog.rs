@@ -9,6 +9,7 @@ use crate::cluster::{dna, prolog_flags, refusals, slurm};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::flags::SettingFlags;
+use crate::common::hold::GateAnswer;
 use crate::common::lock::{self, Claim, Lock};
 use crate::common::paths;
 use crate::common::systemd::{self, SERVICE, TIMER};
@@ -20,7 +21,7 @@ use crate::jobs::{self, Waiting, sleeping};
 use crate::node::commands::check::{self, CheckFlags};
 use crate::node::commands::readiness::{PrologStep, Readiness, Situation, judge};
 use crate::node::report::snapshot::Snapshot;
-use crate::node::tick::admission;
+use crate::node::tick::{admission, rival};
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::format_duration;
 use crate::sys::{self, raw};
@@ -87,6 +88,11 @@ impl<'a> Prolog<'a> {
         loop {
             let mut node = Snapshot::read_without_lock(cx)?;
             node.facts.is_held_by_job = jobs::hold_updates(cx, Some(self.job));
+            let publish = node.facts.trigger.clone().unwrap_or_default();
+            if node.facts.version_behind_gate().is_some() {
+                (node.facts.trigger, node.facts.gate) =
+                    (rival::own_trigger(&node.facts), GateAnswer::Open);
+            }
             let (status, mut readiness) = self.read_readiness(&node)?;
 
             let is_on_record = attempt::is_supervised(&node.facts.record);
@@ -96,7 +102,6 @@ impl<'a> Prolog<'a> {
             if is_starting || (is_mending && readiness == Readiness::Ready) {
                 readiness = Readiness::Applying;
             }
-            let publish = node.facts.trigger.clone().unwrap_or_default();
             if turn.is_none() && !matches!(readiness, Readiness::Ready | Readiness::Unknown) {
                 obstacle = self.obstacle_to_waiting();
             }
@@ -160,8 +165,8 @@ impl<'a> Prolog<'a> {
         if !matches!(decision, Decision::Rest(_)) {
             status = node.with_stored_fault(self.cx, status);
         }
-        let in_dna = dna::read_unless_head_node(self.cx)?.config_version();
-        let booted_with = node.facts.booted_with(in_dna.as_ref());
+        dna::read_unless_head_node(self.cx)?;
+        let booted_with = node.facts.boot_version_in_force();
         let readiness = Readiness::of(&status, &decision, booted_with, node.facts.is_held_by_job);
         Ok((status, readiness))
     }

@@ -1,4 +1,4 @@
-//! What a running action is doing.
+//! What a running action is doing, for `status`.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,6 @@ use crate::common::records::RecordFile;
 use crate::sys::process::ProcessIdentity;
 use crate::sys::sensitive::Sensitive;
 
-/// What a running action is doing, for `status`.
 #[derive(Serialize, Deserialize)]
 pub struct Activity {
     pub format: Format,
@@ -18,4 +17,10 @@ pub struct Activity {
 
 pub fn record(cx: &Context) -> RecordFile<Activity> {
     RecordFile::volatile(cx, "activity.json")
+}
+
+pub fn remove(cx: &Context) {
+    if record(cx).load_if_usable().is_some() {
+        let _ = record(cx).remove();
+    }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chef::adoption;
+use crate::cluster::gate_file;
 use crate::cluster::status::{HEARTBEAT_EVERY, Status};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
@@ -55,8 +56,8 @@ impl Snapshot {
         {
             facts.checkpoint_doubt = adoption::doubt_checkpoint(cx, version);
         }
-        if facts.is_new_node() && fault.is_none() {
-            facts.adoption = facts.target().map(|target| adoption::consider(cx, target));
+        if facts.is_new_node() && fault.is_none() && facts.target().is_some() {
+            adoption::examine(cx, &mut facts);
         }
         let mut node = Self {
             facts,
@@ -65,7 +66,28 @@ impl Snapshot {
             fault,
         };
         node.read_mounts(cx);
+        if let Err(error) = node.ask_gate(cx) {
+            node.note_unreadable_trigger(error);
+        }
         Ok(node)
+    }
+
+    /// A node that has started a version goes on retrying it, even after a halt.
+    fn ask_gate(&mut self, cx: &Context) -> Result<()> {
+        let facts = &mut self.facts;
+        let is_unstarted = facts
+            .target()
+            .is_some_and(|version| !facts.is_settled() && facts.attempt_at(version).is_none());
+        if let (Some(trigger), None, true) = (&facts.trigger, &self.fault, is_unstarted) {
+            facts.gate = gate_file::ask(cx, trigger)?;
+        }
+        Ok(())
+    }
+
+    /// For a later read of the trigger that has failed.
+    pub fn note_unreadable_trigger(&mut self, error: Error) {
+        (self.facts.trigger, self.facts.has_unreadable_input) = (None, true);
+        self.fault = Some(error);
     }
 
     /// As `read`, for a caller that does not hold the lock. A tick writes the record before and after

@@ -2,12 +2,13 @@
 
 use crate::cluster::status::{HeldBy, State, Status};
 use crate::common::failure::FailureKind;
-use crate::common::hold::Hold;
+use crate::common::hold::{GateAnswer, Hold};
 use crate::common::node_name::NodeName;
+use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::child::Ending;
 use crate::update::decision::{Decision, Rest};
-use crate::update::facts::Facts;
+use crate::update::facts::{Adoption, Facts};
 use crate::update::record::Tries;
 
 pub const TRIGGER_IS_GONE: &str =
@@ -46,7 +47,11 @@ pub fn status(
     let hold = match decision {
         Decision::Rest(Rest::Held(hold) | Rest::MendHeld(hold @ Hold::Pause(_))) => Some(hold),
         Decision::Rest(Rest::MendHeld(hold)) if owes => Some(hold),
-        _ => extra_mount_hold.as_ref(),
+        // A rollout must not notice a mend behind its gate.
+        _ => match &facts.gate {
+            GateAnswer::Shut(hold) if facts.adoption != Some(Adoption::AfterFinalize) => Some(hold),
+            _ => extra_mount_hold.as_ref(),
+        },
     };
     let will_retry = target.is_some() && hold.is_none();
     // Running work and a failed mend both outrank a hold.
@@ -100,7 +105,16 @@ pub fn status(
             "the bootstrap's last Chef run, finalize, is still running",
         );
     } else if let Some(hold) = hold {
-        status.explain(None, hold);
+        let owed = &facts.owed_mounts;
+        let trouble = facts.mounts_failure().or(owed
+            .serious
+            .as_ref()
+            .or(owed.extra.as_ref())
+            .map(Sensitive::of));
+        match trouble.filter(|_| !matches!(hold, Hold::Mount(_))) {
+            Some(trouble) => status.explain(None, format_args!("{hold}; {trouble}")),
+            None => status.explain(None, hold),
+        }
     } else if !is_supervised && attempt.is_some_and(|attempt| attempt.run().is_some()) {
         status.explain(
             Some(FailureKind::Interrupted),

@@ -8,7 +8,7 @@ use crate::sys;
 use crate::update::attempt;
 use crate::update::facts::Facts;
 use crate::update::ledger::Ledger;
-use crate::update::record::Record;
+use crate::update::record::BootVersion;
 
 /// Brings the record and /etc/fstab up to date with the snapshot, unless that is incomplete or
 /// somebody else's Chef is changing the mounts.
@@ -20,6 +20,10 @@ pub fn store(cx: &Context, node: &mut Snapshot) -> Result<()> {
         return Ok(());
     }
     let stored = node.facts.record.clone();
+    // Chef's log is rotated, and would then no longer show this.
+    if node.facts.boot_version == Some(BootVersion::Unknown) {
+        node.facts.record.boot_version = Some(BootVersion::Unknown);
+    }
     accept_foreign_checkpoint(cx, &mut node.facts)?;
     write_owed_lines(cx, node)?;
     let ledger = match &node.mounts {
@@ -48,7 +52,7 @@ fn accept_foreign_checkpoint(cx: &Context, facts: &mut Facts) -> Result<()> {
         && cx.settings.runs_chef(&cx.settings.action())
     {
         dna::read_unless_head_node(cx)?;
-        facts.record = Record::succeeded(version.clone());
+        facts.record = facts.record.clone().after_success(version.clone());
     }
     Ok(())
 }

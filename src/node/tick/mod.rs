@@ -7,6 +7,7 @@ pub mod late_script;
 
 pub mod outcome;
 pub mod plan;
+pub mod rival;
 pub mod watch;
 
 use std::sync::Arc;
@@ -34,20 +35,19 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
         let mut node = Snapshot::read(cx)?; // the trigger and the checkpoint: 20 s each
         node.log_inputs(cx);
         findings::store(cx, &mut node)?;
-        let finish = |why| report(cx, &node, &goal, why);
 
         let work = match decide(&node.facts, &goal, sys::now()) {
             Decision::Start(work) => work, // an update or a mend
-            Decision::Rest(why) => return Ok(outcome.then(finish(why)?)),
+            Decision::Rest(why) => return Ok(outcome.then(report(cx, &node, &goal, why)?)),
             Decision::Adopt(version) => {
                 attempt::adopt(cx, &version)?;
                 goal = Goal::Report;
                 continue;
             }
         };
-        let (plan, _claim) = match admit(cx, &node, &goal, &work)? {
+        let (plan, _claim) = match admit(cx, &mut node, &goal, &work)? {
             Admission::Go(plan, claim) => (plan, claim),
-            Admission::Held(why) => return Ok(outcome.then(finish(why)?)),
+            Admission::Held(why) => return Ok(outcome.then(report(cx, &node, &goal, why)?)),
         };
 
         let body = Arc::clone(&plan);
@@ -60,7 +60,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
         let ended =
             late_script::run_if_skipped(cx, &mut node.facts, &plan, (child, ending), &mut watch)?;
         let closed = closing::close(cx, node.facts, &goal, &plan, ended, &mut watch);
-        watch.await_report();
+        watch.finish();
 
         let (result, next_goal) = closed?;
         (outcome, goal) = (outcome.then(result), next_goal);

@@ -32,14 +32,15 @@ impl Outcome {
     /// The outcome of a pass that starts nothing. A hold never hides a failed mend.
     pub fn of_rest(cx: &Context, node: &Snapshot, goal: &Goal, why: &Rest) -> Self {
         const RESUME: &str = "run `pcluster-check-update resume` first";
+        let is_asked_to_mend = matches!(goal, Goal::Mend { .. });
         if let Some(fault) = &node.fault {
-            if goal.is_first() {
+            if goal.is_first() || (is_asked_to_mend && *why == Rest::Unreadable) {
                 return Self::Failure(fault.exit(), Sensitive::of(fault));
             }
             cx.log.warning(fault);
         }
         let (facts, is_forced) = (&node.facts, *goal == Goal::Forced);
-        let is_asked_to_mend = matches!(goal, Goal::Mend { .. });
+
         let by_mounts = || facts.mounts_failure().map_or(Self::Success, Self::failed);
         match why {
             Rest::Held(Hold::UnreadableGate(cause)) => {
@@ -58,6 +59,8 @@ impl Outcome {
                 Self::failed(format_args!("updates are {pause}; {RESUME}"))
             }
             Rest::MendHeld(_) | Rest::MountsWrong => by_mounts(),
+            Rest::Postponed if is_forced => Self::failed("the action has not run; try again"),
+            Rest::Held(_) | Rest::Postponed if facts.version_behind_gate().is_some() => by_mounts(),
             Rest::Postponed if facts.is_settled() => by_mounts(),
             Rest::RetryNotDue(_) => {
                 let failure = facts

@@ -9,11 +9,13 @@ use crate::chef::{builtin, closing_sleep, on_node_updated};
 use crate::cluster::dna::{self, Dna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
+use crate::common::trigger::Trigger;
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
 use crate::node::report::snapshot::Snapshot;
+use crate::node::tick::rival;
 use crate::sys;
 use crate::sys::process;
 use crate::sys::program::interpreter_problem;
@@ -26,7 +28,13 @@ use crate::update::{attempt, checkpoint};
 
 pub enum Plan {
     Update(Box<UpdatePlan>),
-    Mend(Box<Mend>),
+    Mend(Box<MendPlan>),
+}
+
+pub struct MendPlan {
+    steps: Mend,
+    limit: Duration,
+    trigger: Option<Trigger>,
 }
 
 pub struct UpdatePlan {
@@ -35,8 +43,7 @@ pub struct UpdatePlan {
     pub action: Action,
     pub variables: Vec<(&'static str, String)>,
     limit: Duration,
-    /// The version in the node's dna.
-    in_dna: Option<Version>,
+
     owes_script: bool,
     restoration: Restoration,
     /// `None` unless the action runs Chef.
@@ -54,8 +61,11 @@ impl Plan {
     ) -> Result<Self> {
         let (facts, limit) = (&node.facts, dna::time_limit(cx, dna));
         let Work::Update(version, why) = work else {
-            let mend = Mend::plan(node.mount_state(), goal, facts.trigger.clone(), limit);
-            return Ok(Self::Mend(Box::new(mend)));
+            return Ok(Self::Mend(Box::new(MendPlan {
+                steps: Mend::plan(node.mount_state(), goal),
+                limit,
+                trigger: rival::own_trigger(facts),
+            })));
         };
         let (action, in_dna) = (cx.settings.action(), dna.config_version());
         let runs_chef = cx.settings.runs_chef(&action);
@@ -69,7 +79,6 @@ impl Plan {
             why: *why,
             action,
             limit,
-            in_dna,
         })))
     }
 
@@ -90,12 +99,7 @@ impl Plan {
         if update.mounts.is_some() || update.action.is_parallelclusters() {
             run.chef_log = Some(ChefLog::at_end(cx).mark);
         }
-        let mut record = facts.with_attempt_begun(
-            &update.version,
-            update.in_dna.as_ref(),
-            update.owes_script,
-            run,
-        );
+        let mut record = facts.with_attempt_begun(&update.version, update.owes_script, run);
         record.action_runs_chef = update.mounts.is_some();
         record.mounts = update
             .mounts
@@ -127,7 +131,9 @@ impl Plan {
     pub fn run(&self, cx: &Context) -> Result<(), Ending> {
         match self {
             Self::Update(update) => update.run(cx),
-            Self::Mend(mend) => mend.run(cx),
+            Self::Mend(mend) => mend
+                .steps
+                .run(cx, &|| rival::find(cx, mend.trigger.as_ref()?)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a tick does while its child runs: it reports progress, and cuts a mend off for a new version.
+//! What a tick does while its child runs: it reports progress, and looks out for a version to give way to.
 
 use std::time::{Duration, Instant};
 
@@ -9,12 +9,13 @@ use crate::cluster::status::{State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::Format;
-use crate::common::trigger::{self, Trigger};
+use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::node::report::activity::{self, Activity};
 use crate::node::report::reporter::Reporting;
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::plan::Plan;
+use crate::node::tick::rival;
 use crate::sys;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
@@ -26,7 +27,7 @@ use crate::update::transcript::Transcript;
 
 /// Thousands of nodes write to one file server, so news of progress is rationed.
 const REPORT_EVERY: Duration = Duration::from_secs(29);
-/// With `kill_grace`, a mend gives way within 30 s.
+/// With `kill_grace`, work gives way within 30 s.
 const READ_TRIGGER_EVERY: Duration = Duration::from_secs(10);
 const MAX_ACTIVITY_BYTES: usize = 256;
 
@@ -38,7 +39,9 @@ pub struct Watch<'a> {
     status: Status,
     reporting: Option<Reporting>,
     next_report: Instant,
-    /// For a mend: the trigger as it was at the start.
+    is_mend: bool,
+    /// Chef is retrying a resource.
+    is_retrying: bool,
     trigger: Option<Trigger>,
     trigger_reader: Option<Worker>,
     next_trigger_read: Instant,
@@ -79,10 +82,9 @@ impl<'a> Watch<'a> {
             reporting: Reporting::start_if_changed(cx, status.clone())?,
             status,
             next_report: sys::instant() + REPORT_EVERY,
-            trigger: match plan {
-                Plan::Update(_) => None,
-                Plan::Mend(_) => node.facts.trigger.clone(),
-            },
+            is_mend: matches!(plan, Plan::Mend(_)),
+            is_retrying: false,
+            trigger: rival::own_trigger(&node.facts),
             trigger_reader: None,
             next_trigger_read: sys::instant() + READ_TRIGGER_EVERY,
         })
@@ -94,7 +96,9 @@ impl<'a> Watch<'a> {
             self.note_activity(output);
             self.report_activity();
         }
-        self.poll_trigger().map(Ending::Superseded)
+        (self.is_mend || self.is_retrying)
+            .then(|| self.poll_rival())?
+            .map(Ending::Superseded)
     }
 
     /// The attempt's part of Chef's log, up to now.
@@ -105,7 +109,13 @@ impl<'a> Watch<'a> {
             .unwrap_or_default()
     }
 
-    pub fn await_report(&mut self) {
+    /// Waits for the last report of progress, and removes the activity, which quotes the action.
+    pub fn finish(mut self) {
+        self.await_report();
+        activity::remove(self.cx);
+    }
+
+    fn await_report(&mut self) {
         if let Some(reporting) = self.reporting.take() {
             reporting.finish(self.cx);
         }
@@ -114,6 +124,9 @@ impl<'a> Watch<'a> {
     /// Stores what Chef is doing, or else the child's last words.
     fn note_activity(&mut self, output: &Transcript) {
         let (of_chef, last_lines) = (self.read_chef_log().activity(), output.last_lines());
+        self.is_retrying = of_chef
+            .as_ref()
+            .is_some_and(|text| text.starts_with("retrying "));
         let own_words = if of_chef.is_some() {
             "Chef is running"
         } else {
@@ -141,17 +154,16 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// The version that has been published since a mend began. This never waits for shared storage.
-    fn poll_trigger(&mut self) -> Option<Version> {
-        let before = self.trigger.as_ref()?;
+    /// This never waits for shared storage.
+    fn poll_rival(&mut self) -> Option<Version> {
+        let own = self.trigger.as_ref()?;
         if let Some(reader) = self.trigger_reader.take_if(|reader| reader.is_ready()) {
-            let after: Trigger = reader.receive_last().ok()?;
-            return after.version_replacing(before).cloned();
+            return reader.receive_last().ok()?;
         }
         if self.trigger_reader.is_none() && sys::instant() >= self.next_trigger_read {
             let path = &self.cx.settings.trigger_file;
             let reader = Worker::start(self.cx.limit(path), |sender| {
-                sender.send(trigger::read_in_worker(path))
+                sender.send(Ok(rival::find(self.cx, own)))
             });
             self.trigger_reader = reader.ok();
             self.next_trigger_read = sys::instant() + READ_TRIGGER_EVERY;

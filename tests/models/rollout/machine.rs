@@ -62,7 +62,7 @@ fn settled(version: &str) -> Facts {
     let version: Version = version.parse().unwrap();
     Facts {
         checkpoint: Checkpoint::Holds(version.clone()),
-        record: Record::succeeded(version),
+        record: Record::default().after_success(version),
         trigger: Some(super::trigger("v1", 0)),
         ..Facts::default()
     }
@@ -129,10 +129,14 @@ impl Machine {
         }
         self.facts.trigger.clone_from(&found.trigger);
         let decision = decide(&self.facts, &Goal::Due, at(now));
-        let Decision::Start(work) = &decision else {
+        let Decision::Start(_) = &decision else {
             return self.report(&self.facts.clone(), &decision, now);
         };
-        if self.facts.open_attempt().is_none() && found.holds(&self.name) {
+        if self.facts.open_attempt().is_none()
+            && found
+                .governing()
+                .is_some_and(|gate| !gate.lets_start(&self.name))
+        {
             return self.report(
                 &self.facts.clone(),
                 &Decision::Rest(Rest::Held(Hold::Rollout)),
@@ -147,7 +151,7 @@ impl Machine {
         let started = Facts {
             record: self
                 .facts
-                .with_attempt_begun(work.version().unwrap(), None, false, run),
+                .with_attempt_begun(self.facts.target().unwrap(), false, run),
             ..self.facts.clone()
         };
         if has_announced {
