@@ -102,6 +102,15 @@ pub fn read_or_empty(cx: &Context) -> Dna {
     }
 }
 
+/// An idle tick asks this, so a dna that lacks the word is not parsed.
+pub fn is_of_login_node(cx: &Context) -> bool {
+    let content = file::read(&cx.path(paths::NODE_DNA), MAX_BYTES)
+        .ok()
+        .flatten();
+    content.is_some_and(|content| String::from_utf8_lossy(&content.bytes).contains("\"LoginNode\""))
+        && read_or_empty(cx).is_login_node()
+}
+
 /// Why this node's dna cannot be used, if it exists.
 pub fn problem(cx: &Context) -> Option<String> {
     let error = read(cx).err()?;

@@ -3,14 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::cluster::dna;
 use crate::cluster::gate::{Gate, GateRead, MAX_BYTES};
+use crate::cluster::{dna, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::hold::{GateAnswer, Hold};
 use crate::common::json::parse_object;
 use crate::common::trigger::Trigger;
-use crate::common::{identity, lock, paths, trigger};
+use crate::common::{lock, paths, trigger};
 use crate::sys::time::Timestamp;
 use crate::sys::{file, worker};
 

@@ -7,6 +7,7 @@ pub mod gate;
 pub mod gate_file;
 pub mod history;
 pub mod hostlist;
+pub mod identity;
 pub mod incident;
 pub mod mount;
 pub mod prolog_flags;

@@ -8,10 +8,9 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::folder;
+use crate::cluster::{folder, identity};
 use crate::common::context::Context;
 use crate::common::error::Result;
-use crate::common::identity;
 use crate::common::json::{Format, parse_object};
 use crate::common::node_name::NodeName;
 use crate::common::trigger::{self, Trigger};

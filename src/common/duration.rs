@@ -15,7 +15,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     match duration {
         Some(duration) if duration <= LONGEST => Ok(duration),

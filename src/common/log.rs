@@ -127,6 +127,13 @@ impl Outputs {
         if self.gathered.is_empty() || self.is_holding_back {
             return;
         }
+        // CloudWatch's agent leaves a file that has been rotated.
+        if let (Some(path), Some(file)) = (&self.path, &mut self.file)
+            && !log_file::is_at(file, path)
+            && let Ok(new) = log_file::open(path)
+        {
+            *file = new;
+        }
         if let Some(file) = &mut self.file
             && let Err(error) = file.write_all(self.gathered.as_bytes())
         {

@@ -44,6 +44,10 @@ pub fn open(path: &Path) -> io::Result<File> {
     Err(io::Error::other("another program keeps replacing it"))
 }
 
+pub fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
+}
+
 /// Closes the log at `path`, and the files that a rotation has made of it.
 pub fn close_with_rotated(path: &Path) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();

@@ -7,7 +7,7 @@ pub mod error;
 pub mod failure;
 pub mod flags;
 pub mod hold;
-pub mod identity;
+
 pub mod json;
 pub mod lock;
 pub mod log;

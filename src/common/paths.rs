@@ -16,8 +16,7 @@ pub const DRIVER_LOCK: &str = "/run/pcluster-check-update.driver.lock";
 pub const GATE_LOCK: &str = "/run/pcluster-check-update.gate.lock";
 /// One file for each job that a prolog has noted. The epilog's script knows this name.
 pub const JOBS: &str = "/run/pcluster-check-update.jobs";
-/// Only its time matters.
-pub const LAST_EPILOG: &str = "/run/pcluster-check-update.epilog";
+
 /// A socket, on which the sleeping service hears of an epilog.
 pub const SLEEPER: &str = "/run/pcluster-check-update.sleeper";
 /// What must not outlast a boot has this before its name.

@@ -1,6 +1,7 @@
 //! Flags, the config file and defaults, in that order, as validated settings.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::common::config_file::ConfigFile;
@@ -24,7 +25,7 @@ pub struct Settings {
     pub kill_grace: Duration,
     pub log_file: PathBuf,
     pub restore_before_retry: Vec<PathBuf>,
-    pub node_name: Option<NodeName>,
+    pub node_name: OnceLock<NodeName>,
     pub report: bool,
     pub metrics_file: Option<PathBuf>,
     pub dna_timeout: Duration,
@@ -83,7 +84,10 @@ impl Settings {
                 Some(given) => given.into_iter().map(|path| path.0).collect(),
                 None => vec![root.join(paths::STORAGE_MAPPING)],
             },
-            node_name: flags.node_name.or(file.node_name),
+            node_name: flags
+                .node_name
+                .or(file.node_name)
+                .map_or_else(OnceLock::new, OnceLock::from),
             report: file.report.unwrap_or(true),
             metrics_file: file.metrics_file.map(|path| path.0),
             dna_timeout: time(flags.dna_timeout.or(file.dna_timeout), 300),

@@ -35,11 +35,25 @@ impl TryFrom<String> for UserPath {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
 pub enum DuringJobs {
     #[default]
     Update,
     Wait,
+}
+
+impl TryFrom<String> for DuringJobs {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "update" => Ok(Self::Update),
+            "wait" => Ok(Self::Wait),
+            _ => Err(format!(
+                "unknown variant `{text}`, expected `update` or `wait`"
+            )),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -72,7 +86,7 @@ impl std::str::FromStr for Action {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text {
-            "builtin" => Ok(Self::Builtin),
+            _ if text.eq_ignore_ascii_case("builtin") => Ok(Self::Builtin),
             path => Ok(Self::Program(path.parse::<UserPath>()?.0, Vec::new())),
         }
     }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::dna::Dna;
-use crate::cluster::{folder, gate_file, history, reports};
+use crate::cluster::{folder, gate_file, history, identity, reports};
 use crate::common::context::Context;
-use crate::common::{identity, trigger};
+use crate::common::trigger;
 use crate::doctor::files::permissions;
 use crate::doctor::finding::{Finding, Findings, Grade, failed, ok, warning};
 use crate::doctor::ownership::{self, Folder};

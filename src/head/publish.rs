@@ -2,11 +2,11 @@
 
 use clap::Args;
 
-use crate::cluster::dna;
+use crate::cluster::{dna, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
+use crate::common::output;
 use crate::common::version::Version;
-use crate::common::{identity, output};
 use crate::head::fleet;
 use crate::head::fleet::fleet_flags::{ExpectedNodes, WaitFlags};
 use crate::head::fleet::wait::{self, Awaited};

@@ -9,14 +9,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use crate::cluster::{dna, slurm};
+use crate::cluster::{dna, identity, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
+use crate::common::paths;
 use crate::common::records::RecordFile;
 use crate::common::values::DuringJobs;
-use crate::common::{identity, paths};
 use crate::jobs::sinfo::{Answer, Asked, JobId, LONGEST_DOUBT, of_step};
-use crate::sys::time::Timestamp;
 use crate::sys::{self, atomic, failpoint, file, process, worker};
 
 /// Whether a job runs, by the notes, the `slurmstepd` processes and Slurm's last answer. This asks
@@ -32,9 +31,7 @@ pub fn known(cx: &Context, own_job: Option<JobId>) -> Result<bool> {
         return Ok(is_running);
     }
     let last = last_answer(cx).load_if_usable();
-    Ok(last.is_some_and(|last| {
-        last.holds(last_epilog_at(cx), sys::now()) && last.means_a_job(sys::now())
-    }))
+    Ok(last.is_some_and(|last| last.is_recent(sys::now()) && last.means_a_job(sys::now())))
 }
 
 /// Whether a job runs. If the node cannot tell by itself, this asks slurmctld, which thousands of
@@ -44,32 +41,20 @@ pub fn ask_slurm(cx: &Context) -> Result<bool> {
     if let Some(is_running) = known_without_slurm(cx, &notes) {
         return Ok(is_running || !notes.noted.is_empty());
     }
-    let (record, epilog_at, now) = (last_answer(cx), last_epilog_at(cx), sys::now());
-    let mut asked = record.load_if_usable();
-    let mut answer = None;
-    if !asked
-        .as_ref()
-        .is_some_and(|last| last.holds(epilog_at, now))
-    {
-        if !slurm::has(cx, "sinfo") {
-            // Nobody can be asked, so a note counts for as long as an outage would.
-            forget(cx, |job| {
-                note_age(cx, job).is_some_and(|age| age >= LONGEST_DOUBT)
-            })?;
-            return Ok(are_noted(cx));
-        }
-        answer = run_sinfo(cx);
-        asked = Asked::after(asked.as_ref(), answer, epilog_at, now);
-        match &asked {
-            Some(asked) => record.store(asked)?,
-            None => _ = record.remove()?,
-        }
+    if !slurm::has(cx, "sinfo") {
+        // Nobody can be asked, so a note counts for as long as an outage would.
+        forget(cx, |job| {
+            note_age(cx, job).is_some_and(|age| age >= LONGEST_DOUBT)
+        })?;
+        return Ok(are_noted(cx));
     }
-    let is_idle = match asked {
-        Some(asked) => !asked.means_a_job(now),
-        None => answer == Some(Answer::Idle),
-    };
-    if !is_idle {
+    let (record, now) = (last_answer(cx), sys::now());
+    let asked = Asked::after(record.load_if_usable().as_ref(), run_sinfo(cx), now);
+    match &asked {
+        Some(asked) => record.store(asked)?,
+        None => _ = record.remove()?,
+    }
+    if asked.is_some_and(|asked| asked.means_a_job(now)) {
         return Ok(true);
     }
     // A note that was made meanwhile is of a job that began after the answer.
@@ -93,7 +78,7 @@ pub fn hold_updates(cx: &Context, own_job: Option<JobId>) -> bool {
 
 /// `None` if only Slurm can say whether a job runs. While a prolog waits, Slurm would count its job.
 fn known_without_slurm(cx: &Context, notes: &Notes) -> Option<bool> {
-    if notes.noted.is_empty() && dna::read_or_empty(cx).is_login_node() {
+    if notes.noted.is_empty() && dna::is_of_login_node(cx) {
         return Some(false);
     }
     let has_step = have_steps(cx, &notes.waiting);
@@ -114,13 +99,6 @@ fn last_answer(cx: &Context) -> RecordFile<Asked> {
     RecordFile::volatile(cx, "asked.json")
 }
 
-fn last_epilog_at(cx: &Context) -> Timestamp {
-    match cx.path(paths::LAST_EPILOG).metadata() {
-        Ok(metadata) => file::modified_at(&metadata).into(),
-        Err(_) => Timestamp::default(),
-    }
-}
-
 fn jobs_with_steps() -> io::Result<Vec<JobId>> {
     let job = |pid: i32| {
         // The command line of a user's process can hang with the mount that it uses.
@@ -136,15 +114,9 @@ fn jobs_with_steps() -> io::Result<Vec<JobId>> {
 /// `None` if Slurm gives no answer. `squeue` would fetch every node, whatever its arguments.
 fn run_sinfo(cx: &Context) -> Option<Answer> {
     let node = identity::name(cx);
-    let arguments = [
-        "-h",
-        "-a",
-        "-N",
-        "-n",
-        node.as_str(),
-        "-O",
-        "CPUsState,StateComplete",
-    ];
+    // Without a width, the state is cut at 20 characters.
+    let columns = "CPUsState:60,StateComplete:500";
+    let arguments = ["-h", "-a", "-N", "-n", node.as_str(), "-O", columns];
     Answer::parse(&slurm::ask(cx, "sinfo", &arguments).ok()?)
 }
 
@@ -200,9 +172,8 @@ pub fn forget(cx: &Context, has_ended: impl Fn(JobId) -> bool) -> Result<()> {
 }
 
 pub fn note_epilog(cx: &Context, job: JobId) -> Result<()> {
-    let noted = write(&cx.path(paths::LAST_EPILOG), b"\n");
     let _ = fs::remove_file(waiting_path(cx, job));
-    forget(cx, |noted| noted == job).and(noted)
+    forget(cx, |noted| noted == job)
 }
 
 /// Connects to the service's socket, which works only while the service is asleep.

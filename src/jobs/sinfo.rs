@@ -10,10 +10,8 @@ pub type JobId = u64;
 
 /// Doubt counts as a running job for this long, so that no outage keeps a node from its updates for ever.
 pub const LONGEST_DOUBT: Duration = Duration::from_hours(1);
-const ASK_EVERY: Duration = Duration::from_mins(5);
-/// After an epilog, `sinfo -n` goes on showing the job. slurmctld counts a node's CPUs anew only
-/// when somebody asks for all nodes, which ParallelCluster does each minute.
-const LAGS_BY: Duration = Duration::from_secs(90);
+/// For this long, a command that asks nobody goes by the last answer.
+const ANSWER_HOLDS: Duration = Duration::from_mins(5);
 
 /// From a title such as `slurmstepd: [123.batch]`. With cgroup v2, `slurmstepd infinity` is always there.
 pub fn of_step(title: &str) -> Option<JobId> {
@@ -35,10 +33,10 @@ impl Answer {
     /// From `sinfo -O CPUsState,StateComplete`: a line such as `2/6/0/8 mixed+cloud` for each partition.
     pub fn parse(text: &str) -> Option<Self> {
         let allocated: u64 = text.trim_start().split_once('/')?.0.parse().ok()?;
-        // The count can lag behind a job that has just begun, and the state is cut to 20 characters.
+        // The count can lag behind a job that has just begun.
         let text = text.to_lowercase();
         let is_in_use = allocated > 0
-            || ["allocated", "mixed", "completing", "+comp"]
+            || ["allocated", "mixed", "completing"]
                 .iter()
                 .any(|state| text.contains(state));
         Some(if is_in_use { Self::InUse } else { Self::Idle })
@@ -54,17 +52,12 @@ pub struct Asked {
 
 impl Asked {
     /// What to remember of an `answer`, which is `None` if Slurm gave none.
-    pub fn after(
-        last: Option<&Self>,
-        answer: Option<Answer>,
-        epilog_at: Timestamp,
-        now: Timestamp,
-    ) -> Option<Self> {
+    pub fn after(last: Option<&Self>, answer: Option<Answer>, now: Timestamp) -> Option<Self> {
         // An outage that was last seen long ago is another one.
         let outage = last.filter(|last| last.at <= now && now.since(last.at) <= LONGEST_DOUBT);
         let failing_since = match answer {
             Some(Answer::Idle) => return None,
-            Some(Answer::InUse) if now.since(epilog_at) < LAGS_BY => return None,
+
             Some(Answer::InUse) => None,
             None => outage.and_then(|outage| outage.failing_since).or(Some(now)),
         };
@@ -74,9 +67,8 @@ impl Asked {
         })
     }
 
-    /// Whether this answer stands in for a new answer.
-    pub fn holds(&self, epilog_at: Timestamp, now: Timestamp) -> bool {
-        (epilog_at..=now).contains(&self.at) && now.since(self.at) < ASK_EVERY
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        self.at <= now && now.since(self.at) < ANSWER_HOLDS
     }
 
     pub fn means_a_job(&self, now: Timestamp) -> bool {
@@ -108,7 +100,7 @@ mod tests {
                 Some(Answer::InUse),
             ),
             (
-                "0/8/0/8             idle+cloud+completin\n",
+                "0/8/0/8             idle+cloud+completing\n",
                 Some(Answer::InUse),
             ),
             (
@@ -124,23 +116,10 @@ mod tests {
 
     #[test]
     fn an_outage_counts_as_a_job_for_an_hour_and_a_later_one_afresh() {
-        let fail =
-            |last: Option<&Asked>, at| Asked::after(last, None, minute(0), minute(at)).unwrap();
+        let fail = |last: Option<&Asked>, at| Asked::after(last, None, minute(at)).unwrap();
         let second = fail(Some(&fail(None, 10)), 69);
         let third = fail(Some(&second), 74);
         assert!(second.means_a_job(minute(69)) && !third.means_a_job(minute(74)));
         assert!(fail(Some(&third), 999).means_a_job(minute(999)));
-    }
-
-    #[test]
-    fn an_answer_holds_for_five_minutes_or_until_an_epilog() {
-        let after = |answer, epilog| Asked::after(None, Some(answer), minute(epilog), minute(10));
-        let yes = after(Answer::InUse, 1).unwrap();
-        assert!(yes.holds(minute(1), minute(14)) && !yes.holds(minute(1), minute(15)));
-        assert!(!yes.holds(minute(11), minute(12)) && !yes.holds(minute(1), minute(9)));
-        assert_eq!(
-            (after(Answer::InUse, 9), after(Answer::Idle, 1)),
-            (None, None)
-        );
     }
 }

@@ -6,10 +6,9 @@ use std::collections::HashSet;
 use chrono::{DateTime, Utc};
 
 use crate::cluster::dna::{self, Dna};
-use crate::cluster::shared_dna;
+use crate::cluster::{identity, shared_dna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::identity;
 use crate::mounts::comparison::Directory;
 use crate::mounts::ledger::Corrections;
 use crate::mounts::state::{self, Noted};

@@ -43,8 +43,18 @@ fn answers_file(cx: &Context) -> RecordFile<Answers> {
 /// Stores the number of the present half hour. Returns whether that has changed it.
 pub fn note_half_hour(cx: &Context, half_hour: i64) -> bool {
     let mut answers = last_answers(cx);
-    answers.half_hour.replace(half_hour) != Some(half_hour)
-        && answers_file(cx).store(&answers).is_ok()
+    answers.half_hour.replace(half_hour) != Some(half_hour) && store(cx, &answers)
+}
+
+/// Returns whether it could. Only a tick has a log, so an ordinary user, who never can, hears nothing.
+fn store(cx: &Context, answers: &Answers) -> bool {
+    let stored = answers_file(cx).store(answers);
+    stored
+        .inspect_err(|error| {
+            cx.log
+                .warning(format_args!("{error}, so no report shows a hung mount"))
+        })
+        .is_ok()
 }
 
 fn last_answers(cx: &Context) -> Answers {
@@ -61,13 +71,19 @@ pub fn ask(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
     mark(mounts, &answers)
 }
 
-/// As `ask`, and the answers then stand in the node's report. An ordinary user cannot store them.
+/// As `ask`, and the answers then stand in the node's report.
 pub fn ask_and_store(cx: &Context, mounts: Vec<Compared>) -> Vec<Mount> {
     let answers = ask_all(cx, &mounts);
     if last_answers(cx) != answers {
-        let _ = answers_file(cx).store(&answers);
+        store(cx, &answers);
     }
     mark(mounts, &answers)
+}
+
+/// As `ask_and_store`, but it sets off no automount.
+pub fn ask_and_store_mounted(cx: &Context, mut mounts: Vec<Compared>) {
+    mounts.retain(|(_, point)| point.is_none_or(|point| point.mounted.is_some()));
+    ask_and_store(cx, mounts);
 }
 
 fn mark(mounts: Vec<Compared>, answers: &Answers) -> Vec<Mount> {
@@ -82,9 +98,10 @@ fn mark(mounts: Vec<Compared>, answers: &Answers) -> Vec<Mount> {
     mounts.into_iter().map(marked).collect()
 }
 
+/// A directory that is not asked keeps its last answer.
 fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
     let mut answers = last_answers(cx);
-    let mut last = std::mem::take(&mut answers.hung);
+
     let to_ask: Vec<_> = mounts
         .iter()
         .filter_map(|(mount, point)| Some((&mount.directory, (*point)?)))
@@ -96,10 +113,8 @@ fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
             .collect();
         for (&(directory, point), worker) in some.iter().zip(workers) {
             match worker.and_then(Worker::receive_last::<()>) {
-                Ok(()) => {}
-                Err(error) if says_nothing(&error) => {
-                    answers.hung.extend(last.remove_entry(directory))
-                }
+                Ok(()) => _ = answers.hung.remove(directory),
+                Err(error) if says_nothing(&error) => {}
                 Err(error) => {
                     let hung = Hung {
                         row: point.row.clone(),

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::sys::failpoint;
 use crate::sys::file::{self, directory_of, if_present};
@@ -113,13 +112,13 @@ impl Writer {
         self.stage(path, bytes)?.commit()
     }
 
-    /// For another program's file, which may be a symbolic link or be missing.
+    /// For another program's file, which may be missing, or a symbolic link, even one to nothing.
     pub fn replace_through_links(self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        create_parents(path)?;
-        self.replace(
-            if_present(path.canonicalize())?.as_deref().unwrap_or(path),
-            bytes,
-        )
+        let follow = |link: &PathBuf| Some(directory_of(link).join(link.read_link().ok()?));
+        let links = std::iter::successors(Some(path.to_owned()), follow).take(40);
+        let target = links.last().unwrap_or_default();
+        create_parents(&target)?;
+        self.replace(&target, bytes)
     }
 
     pub fn stage<'a>(self, path: &'a Path, bytes: &[u8]) -> io::Result<Staged<'a>> {

@@ -190,7 +190,7 @@ fn a_job_without_an_epilog_holds_nothing_for_ever() {
         prolog(&node, 1).exits(0);
         node.publish("v2");
         node.check().exits(0).prints("held by a running job");
-        node.edit(ASKED, |it| it["at"] = in_minutes(-5));
+
         end(&node);
         node.check().exits(0);
         assert_eq!(node.runs(), ["v2"]);
@@ -208,19 +208,14 @@ fn wait_holds_a_node_whose_job_had_no_prolog_and_asks_slurm_sparingly() {
     node.check().exits(3);
     node.remove(crate::rollout::GATE);
     assert!(!node.exists("asked"), "it was not about to start anything");
-    for _ in 0..2 {
-        node.check().exits(0).prints("held by a running job");
-        assert_eq!(node.status()["held_by"], "job");
-        node.write("state", IDLE);
-    }
+    node.check().exits(0).prints("held by a running job");
+    node.write("state", IDLE);
+    assert_eq!(node.status()["held_by"], "job");
+    node.check().exits(0).prints("v2 is applied");
     assert_eq!(
         node.lines("asked"),
-        ["sinfo -h -a -N -n n1 -O CPUsState,StateComplete"]
+        ["sinfo -h -a -N -n n1 -O CPUsState:60,StateComplete:500"; 2]
     );
-    run(&mut hook(&node, 9, &["epilog"])).exits(0);
-    wait_until("it is applied", || {
-        node.check().code == 0 && node.runs() == ["v2"]
-    });
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub struct FleetView {
     #[arg(long)]
     pub json: bool,
     /// Show only the nodes in these states, where `failed` includes those that are retrying; the exit code is still the whole fleet's
-    #[arg(long, value_name = "STATE", value_delimiter = ',')]
+    #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
     pub state: Vec<State>,
     /// Print only the nodes' host list, for `clush -w` or `scontrol`
     #[arg(long, conflicts_with = "json")]

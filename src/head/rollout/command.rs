@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::gate::{Batch, Canary, Gate, LASTS, Limits, MAX_LIST_BYTES};
 use crate::cluster::status::State;
-use crate::cluster::{gate_file, hostlist, shared_dna};
+use crate::cluster::{gate_file, hostlist, identity, shared_dna};
 use crate::common::context::Context;
 use crate::common::duration::{self, Timeout};
 use crate::common::error::{Error, Exit, Result};
@@ -17,7 +17,7 @@ use crate::common::lock::Lock;
 use crate::common::node_name::NodeName;
 use crate::common::records::RecordFile;
 use crate::common::version::Version;
-use crate::common::{flags, identity, output, paths};
+use crate::common::{flags, output, paths};
 use crate::head::fleet::fleet_flags::ExpectedNodes;
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::tracker::Expected;

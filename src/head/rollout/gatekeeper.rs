@@ -1,12 +1,12 @@
 //! Every change to the gate. Each is made under a local lock, so that none undoes another.
 
 use crate::cluster::gate::{AuditEntry, Gate, GateRead};
-use crate::cluster::{folder, gate_file};
+use crate::cluster::{folder, gate_file, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::lock::Lock;
 use crate::common::version::Version;
-use crate::common::{identity, paths, trigger};
+use crate::common::{paths, trigger};
 use crate::head::rollout::pass::Change;
 use crate::sys::{self, atomic};
 

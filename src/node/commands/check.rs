@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use crate::cluster::folder;
-use crate::cluster::{dna, history, reports};
+use crate::cluster::{dna, folder, history, identity, reports};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::flags::SettingFlags;
@@ -11,8 +10,8 @@ use crate::common::hold::Hold;
 use crate::common::json::Format;
 use crate::common::lock::Lock;
 use crate::common::log::Log;
+use crate::common::old_data;
 use crate::common::settings::Settings;
-use crate::common::{identity, old_data};
 use crate::jobs::sleeping;
 use crate::node::report::reporter;
 use crate::node::report::snapshot::{self, Fault, Snapshot};

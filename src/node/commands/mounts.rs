@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use clap::{Args, Subcommand};
 
-use crate::cluster::dna;
 use crate::cluster::mount::Mount;
+use crate::cluster::{dna, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::json::Format;
 use crate::common::lock::Lock;
 use crate::common::log::Log;
-use crate::common::{identity, output};
+use crate::common::output;
 use crate::mounts::state::MountState;
 use crate::mounts::{mend, probe};
 use crate::node::tick;

@@ -1,12 +1,12 @@
 //! `pause` and `resume`. Neither takes the lock, so both work during an action.
 
-use crate::cluster::dna;
+use crate::cluster::{dna, identity};
 use crate::common::context::Context;
 use crate::common::duration::Timeout;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::hold::Pause;
 use crate::common::json::Format;
-use crate::common::{identity, output};
+use crate::common::output;
 use crate::sys;
 use crate::update::attempt;
 

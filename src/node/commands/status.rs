@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use crate::cluster::dna;
 use crate::cluster::incident::{Incident, RECENT};
 use crate::cluster::mount::problems;
 use crate::cluster::status::{State, Status};
+use crate::cluster::{dna, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::failure::Failure;
-use crate::common::{identity, output};
+use crate::common::output;
 use crate::node::report::snapshot::Snapshot;
 use crate::node::report::{activity, failures};
 use crate::node::tick::admission;

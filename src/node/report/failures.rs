@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::identity;
 use crate::cluster::incident::{History, Incident};
 use crate::common::context::Context;
 use crate::common::failure::Failure;
-use crate::common::identity;
 use crate::common::records::RecordFile;
 use crate::sys::{self, atomic};
 use crate::update::record::Attempt;

@@ -21,11 +21,7 @@ pub fn probe_if_due(cx: &Context, node: &Snapshot, is_idle: bool) {
         return;
     };
     // Unless the half hour is on record, every tick would ask.
-    if probe::note_half_hour(cx, half_hour())
-        && is_idle
-        && !jobs::are_noted(cx)
-        && !jobs::have_steps(cx, &[])
-    {
-        probe::ask_and_store(cx, mounts.compare());
+    if probe::note_half_hour(cx, half_hour()) && is_idle && !jobs::have_steps(cx, &[]) {
+        probe::ask_and_store_mounted(cx, mounts.compare());
     }
 }

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::incident::{History, Incident};
 use crate::cluster::status::{State, Status};
-use crate::cluster::{dna, folder, history, reports};
+use crate::cluster::{dna, folder, history, identity, reports};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::FailureKind;
 use crate::common::json::Format;
+use crate::common::paths;
 use crate::common::records::RecordFile;
-use crate::common::{identity, paths};
 use crate::node::report::{failures, heartbeat, metrics};
 use crate::sys::atomic;
 use crate::sys::worker::Worker;
@@ -76,7 +76,7 @@ pub fn recall_destinations(cx: &mut Context) {
             .trigger_file
             .unwrap_or_else(|| last.directory.with_file_name("update_trigger"));
     }
-    settings.node_name.get_or_insert(last.report.node);
+    let _ = settings.node_name.set(last.report.node);
     settings.metrics_file = settings.metrics_file.take().or(last.metrics_file);
 }
 

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chef::adoption;
-use crate::cluster::gate_file;
 use crate::cluster::status::{HEARTBEAT_EVERY, Status};
+use crate::cluster::{gate_file, identity};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::records::RecordFile;
-use crate::common::{identity, trigger};
+use crate::common::trigger;
 use crate::jobs;
 use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};

@@ -1,5 +1,6 @@
 //! The name of this node, and of the user.
 
+use crate::cluster::dna;
 use crate::common::context::Context;
 use crate::common::node_name::NodeName;
 use crate::common::paths;
@@ -7,13 +8,16 @@ use crate::sys::text::{shorten, without_bom};
 use crate::sys::time::Timestamp;
 use crate::sys::{file, is_root};
 
-/// The first usable one of the setting, the Slurm name and the short host name.
+/// The first usable one of the setting, the Slurm name and the short host name. A run keeps the
+/// name that it began with.
 pub fn name(cx: &Context) -> NodeName {
-    let configured = cx.settings.node_name.clone();
-    configured
-        .or_else(|| slurm_name(cx))
-        .or_else(short_host_name)
-        .unwrap_or_default()
+    let find = || {
+        let host = short_host_name();
+        // A login node can have a compute node's Slurm name from its image.
+        let is_own = |name: &NodeName| Some(name) == host.as_ref() || !dna::is_of_login_node(cx);
+        slurm_name(cx).filter(is_own).or(host).unwrap_or_default()
+    };
+    cx.settings.node_name.get_or_init(find).clone()
 }
 
 fn slurm_name(cx: &Context) -> Option<NodeName> {
