@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
@@ -47,15 +48,40 @@ pub fn write_in_worker<T: NodeFile>(
     writer: Writer,
 ) -> io::Result<()> {
     create_in_worker(directory)?;
-    let path = path(directory, node);
-    let text = root_copy::write(writer, &path, T::MAX_BYTES, content)?;
-    writer.replace(&path, text.as_bytes())
+    root_copy::replace(writer, &path(directory, node), T::MAX_BYTES, content)
 }
 
 /// Removes a node's file, and root's copy of it. Returns whether there was one.
 pub fn remove_in_worker(path: &Path) -> io::Result<bool> {
     file::if_present(fs::remove_file(root_copy::path(path)))?;
     Ok(file::if_present(fs::remove_file(path))?.is_some())
+}
+
+/// Removes the temporary files and the lone root's copies that kills have left over an hour before `now`.
+pub fn sweep_in_worker(directory: &Path, now: Timestamp) -> io::Result<()> {
+    for entry in file::if_present(fs::read_dir(directory))?
+        .into_iter()
+        .flatten()
+    {
+        let (path, name) = entry.map(|entry| {
+            (
+                entry.path(),
+                entry.file_name().to_string_lossy().into_owned(),
+            )
+        })?;
+        let is_temporary = name.starts_with('.') && name.contains(".tmp");
+        let is_lone = name.ends_with(".root") && !path.with_extension("json").try_exists()?;
+        if (is_temporary || is_lone)
+            && modified_at(&path).is_ok_and(|time| now.since(time) > Duration::from_hours(1))
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+pub fn modified_at(path: &Path) -> io::Result<Timestamp> {
+    Ok(file::modified_at(&path.symlink_metadata()?).into())
 }
 
 pub fn read_in_worker<T: NodeFile>(path: &Path) -> io::Result<Option<Pair<T>>> {
@@ -65,7 +91,7 @@ pub fn read_in_worker<T: NodeFile>(path: &Path) -> io::Result<Option<Pair<T>>> {
 /// Parses a node's file, and adds the private texts if this user can read them.
 pub fn parse_whole<T: NodeFile>(node: &NodeName, (public, whole): Pair<T>) -> Result<T, String> {
     let parsed = T::parse(node, &public.bytes)?;
-    Ok(whole.unwrap_or(parsed))
+    Ok(whole.ok().flatten().unwrap_or(parsed))
 }
 
 /// Changes whenever a file does.

@@ -1,17 +1,18 @@
 //! `update_history/`: each node name's failures, which outlast its reports and its instances.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cluster::folder::{self, NodeFile, NodeFiles};
 use crate::cluster::incident::{self, History, KEPT_FOR};
+use crate::cluster::reports;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::node_name::NodeName;
 use crate::sys::time::Timestamp;
-use crate::sys::{self, atomic, file, worker};
+use crate::sys::{self, atomic, worker};
 
 const SWEEP_EVERY: Duration = Duration::from_hours(24);
 
@@ -41,6 +42,7 @@ pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Resu
     let stored = match folder::read_in_worker::<History>(&path) {
         // A corrupt file is replaced. One that only cannot be read just now may hold failures, and must stay.
         Err(error) if error.raw_os_error().is_some() => return Err(error),
+        Ok(Some((_, Err(error)))) => return Err(error),
         stored => stored.ok().flatten(),
     };
     let mut all = stored
@@ -58,23 +60,24 @@ pub fn write_in_worker(cx: &Context, node: &NodeName, own: &History) -> io::Resu
     folder::write_in_worker(&directory, node, &all, atomic::CONTENDED)
 }
 
-/// Removes the files of names that have not failed for 30 days. One node a day does this, just
-/// after it has written its own file, whose time is therefore the file server's present.
+/// Removes the files of names that have not failed for 30 days, and what kills have left. One node a day
+/// does this, just after it has written its own file, whose time is therefore the file server's present.
 pub fn sweep_in_worker(cx: &Context, node: &NodeName) -> io::Result<()> {
     let directory = directory(cx);
-    let now = modified_at(&folder::path(&directory, node))?;
+    let now = folder::modified_at(&folder::path(&directory, node))?;
     let marker = directory.join(".swept");
-    if modified_at(&marker).is_ok_and(|swept| now.since(swept) < SWEEP_EVERY) {
+    if folder::modified_at(&marker).is_ok_and(|swept| now.since(swept) < SWEEP_EVERY) {
         return Ok(());
     }
     atomic::CONTENDED.replace(&marker, b"")?;
     for name in folder::names(&directory)? {
         let path = folder::path(&directory, &name);
-        if modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
+        if folder::modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
             folder::remove_in_worker(&path)?;
         }
     }
-    Ok(())
+    folder::sweep_in_worker(&directory, now)?;
+    folder::sweep_in_worker(&reports::directory(cx), now)
 }
 
 pub fn read(cx: &Context) -> Result<NodeFiles<History>> {
@@ -88,7 +91,7 @@ pub fn count_recent(cx: &Context, now: Timestamp) -> io::Result<usize> {
     let directory = directory(cx);
     worker::run(cx.limit(&directory), || {
         let is_recent = |node: &NodeName| {
-            modified_at(&folder::path(&directory, node))
+            folder::modified_at(&folder::path(&directory, node))
                 .is_ok_and(|time| now.since(time) < incident::RECENT)
         };
         Ok(folder::names(&directory)?
@@ -96,8 +99,4 @@ pub fn count_recent(cx: &Context, now: Timestamp) -> io::Result<usize> {
             .filter(is_recent)
             .count())
     })
-}
-
-fn modified_at(path: &Path) -> io::Result<Timestamp> {
-    Ok(file::modified_at(&path.symlink_metadata()?).into())
 }

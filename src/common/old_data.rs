@@ -126,11 +126,11 @@ impl Serialize for Hidden<'_> {
 /// a node was last heard of, and its owner, so that a forged file does not become root's.
 fn close_file(path: &Path) -> io::Result<()> {
     let read = || root_copy::read::<Value>(path, MAX_BYTES, file::read_unless_link);
-    let Some((public, None)) = read()? else {
+    let Some((public, whole)) = read()? else {
         return Ok(());
     };
     let stored: Value = parse_object(&public.bytes).unwrap_or_default();
-    if json!(Hidden(&stored)) == stored {
+    if whole?.is_some() || json!(Hidden(&stored)) == stored {
         return Ok(());
     }
     let writer = atomic::CONTENDED

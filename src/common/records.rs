@@ -44,8 +44,9 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
     pub fn load(&self) -> Result<Option<T>> {
         let load = || -> io::Result<_> {
             match root_copy::read(&self.path, MAX_BYTES, file::read)? {
-                Some((public, None)) => Ok(Some(parse_object(&public.bytes)?)),
-                pair => Ok(pair.and_then(|(_, whole)| whole)),
+                None => Ok(None),
+                Some((_, Ok(Some(whole)))) => Ok(Some(whole)),
+                Some((public, _)) => Ok(Some(parse_object(&public.bytes)?)),
             }
         };
         load().map_err(Error::local("read the record", &self.path))
@@ -69,25 +70,25 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
         let store = || {
             atomic::create_parents(&self.path)?;
             self.clear_directory_in_the_way()?;
-            let text = if self.writer.is_private() {
-                sensitive::keep_both(|| serde_json::to_string(value))? + "\n"
-            } else {
-                root_copy::write(self.writer, &self.path, MAX_BYTES, value)?
-            };
+            let text = sensitive::keep_both(|| serde_json::to_string(value))? + "\n";
             if text.len() as u64 > MAX_BYTES {
-                return Err(io::ErrorKind::FileTooLarge.into());
+                Err(io::ErrorKind::FileTooLarge.into())
+            } else if self.writer.is_private() {
+                self.writer.replace(&self.path, text.as_bytes())
+            } else {
+                root_copy::replace(self.writer, &self.path, MAX_BYTES, value)
             }
-            self.writer.replace(&self.path, text.as_bytes())
         };
         store().map_err(Error::local("write the record", &self.path))
     }
 
     /// Whether there was one.
     pub fn remove(&self) -> Result<bool> {
-        (self
+        let removed = self
             .clear_directory_in_the_way()
-            .and_then(|()| atomic::remove(&self.path)))
-        .map_err(Error::local("remove the record", &self.path))
+            .and_then(|()| atomic::remove(&self.path));
+        let _ = std::fs::remove_file(root_copy::path(&self.path));
+        removed.map_err(Error::local("remove the record", &self.path))
     }
 
     /// The one kind of damage that a rename cannot replace.

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::libc;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
@@ -29,11 +30,26 @@ struct RootCopy<T> {
 }
 
 /// A public file, and its content with the private texts. That is `None` if the file leaves nothing
-/// out, or if this user cannot have the rest.
-pub type Pair<T> = (Content, Option<T>);
+/// out, if this user cannot have the rest, or if the copy is damaged. An error is that of its read.
+pub type Pair<T> = (Content, io::Result<Option<T>>);
 
 pub fn path(public: &Path) -> PathBuf {
     public.with_extension("root")
+}
+
+/// Replaces the public file and root's copy. A copy that is no longer needed goes, and its texts with it.
+pub fn replace(
+    writer: Writer,
+    public_path: &Path,
+    limit: u64,
+    value: &impl Serialize,
+) -> io::Result<()> {
+    let text = write(writer, public_path, limit, value)?;
+    writer.replace(public_path, text.as_bytes())?;
+    if !sensitive::is_redacted(text.as_bytes()) {
+        let _ = std::fs::remove_file(path(public_path));
+    }
+    Ok(())
 }
 
 /// Writes root's copy of `value`, if that has a private text. Returns the content of the public
@@ -75,14 +91,17 @@ pub fn read<T: DeserializeOwned>(
             return Ok(None);
         };
         reads += 1;
-        let text = read_text(public_path, &public, limit);
+        let text = match read_text(public_path, &public, limit) {
+            Ok(text) => text,
+            Err(error) => return Ok(Some((public, Err(error)))),
+        };
         let whole = text
             .as_ref()
             .and_then(|text| fitting_line(text, &public))
             .map(|(_, whole)| whole);
         // No line fits if the writer has replaced both files twice between our two reads.
         if whole.is_some() || text.is_none() || reads == MAX_READS {
-            return Ok(Some((public, whole)));
+            return Ok(Some((public, Ok(whole))));
         }
     }
 }
@@ -99,19 +118,22 @@ fn fitting_line<'a, T: DeserializeOwned>(text: &'a str, public: &Content) -> Opt
 fn present_line(public_path: &Path, limit: u64) -> Option<String> {
     let public = file::read_unless_link(public_path, limit).ok()??;
 
-    let text = read_text(public_path, &public, limit)?;
+    let text = read_text(public_path, &public, limit).ok()??;
     Some(fitting_line::<IgnoredAny>(&text, &public)?.0.to_owned())
 }
 
-fn read_text(public_path: &Path, public: &Content, limit: u64) -> Option<String> {
+fn read_text(public_path: &Path, public: &Content, limit: u64) -> io::Result<Option<String>> {
     if !sensitive::is_redacted(&public.bytes) {
-        return None;
+        return Ok(None);
     }
-    let copy = file::read_unless_link(&path(public_path), limit * TIMES_LARGER).ok()??;
-    if copy.metadata.uid() != public.metadata.uid() {
-        return None;
+    let is_failed_read = |code| ![libc::EACCES, libc::ELOOP].contains(&code);
+    match file::read_unless_link(&path(public_path), limit * TIMES_LARGER) {
+        Ok(Some(copy)) if copy.metadata.uid() == public.metadata.uid() => {
+            Ok(String::from_utf8(copy.bytes).ok())
+        }
+        Err(error) if error.raw_os_error().is_some_and(is_failed_read) => Err(error),
+        Ok(_) | Err(_) => Ok(None),
     }
-    String::from_utf8(copy.bytes).ok()
 }
 
 #[cfg(test)]
@@ -126,8 +148,7 @@ mod tests {
 
     fn store(path: &Path, number: u32) {
         let text = Sensitive::new(format!("failure {number}"), format!("secret {number}"));
-        let public = write(VOLATILE, path, LIMIT, &text).unwrap();
-        VOLATILE.replace(path, public.as_bytes()).unwrap();
+        replace(VOLATILE, path, LIMIT, &text).unwrap();
     }
 
     #[test]
@@ -143,7 +164,7 @@ mod tests {
                 public
             };
             let pair = read::<Sensitive>(&path, LIMIT, read_and_be_overtaken);
-            let whole = pair.unwrap().unwrap().1.unwrap();
+            let whole = pair.unwrap().unwrap().1.unwrap().unwrap();
             assert_eq!(sensitive::reveal(|| whole.to_string()), expected);
         }
     }

@@ -18,7 +18,10 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     let now = poller.now();
     refusals::tidy(cx, &fleet.publish.trigger)?;
     for directory in [history::directory(cx), reports::directory(cx)] {
-        let nodes = cx.on_shared("list", &directory, || folder::names(&directory))?;
+        let nodes = cx.on_shared("tidy", &directory, || {
+            folder::sweep_in_worker(&directory, now)?;
+            folder::names(&directory)
+        })?;
         let files: Vec<_> = nodes
             .iter()
             .map(|node| folder::path(&directory, node))
