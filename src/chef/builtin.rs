@@ -3,7 +3,6 @@
 //! It runs in the supervised child, in place of an `exec`. So it has the tick's settings, and is
 //! not affected if a package upgrade replaces the binary.
 
-use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -14,7 +13,6 @@ use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::BUILTIN_PREFIX;
 use crate::chef::log_reader::UPDATE_RECIPE;
 use crate::chef::runner::{self, Runner};
-use crate::cluster::cluster_config;
 use crate::cluster::dna::{self, Dna, MAX_BYTES, REMEDY, deep_merge};
 use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
@@ -23,7 +21,7 @@ use crate::common::failure::MAX_REASON_BYTES;
 use crate::common::values::Action;
 use crate::common::version::Version;
 use crate::common::{paths, trigger};
-use crate::sys::atomic::{self, Ownership, Writer};
+use crate::sys::atomic::{Ownership, Writer};
 use crate::sys::file;
 use crate::sys::text::{escape, shorten};
 use crate::sys::time::format_duration;
@@ -73,7 +71,7 @@ fn run_chef(cx: &Context, runner: &Runner) -> Result<(), String> {
     }
 }
 
-fn step<T>(name: &str, result: Result<T, impl Display>) -> Result<T, Ending> {
+pub fn step<T>(name: &str, result: Result<T, impl Display>) -> Result<T, Ending> {
     result.map_err(|cause| failed_step(name, cause, false))
 }
 
@@ -83,7 +81,7 @@ fn failed_step(name: &str, cause: impl Display, is_chef: bool) -> Ending {
     Ending::StepFailed { cause, is_chef }
 }
 
-fn say(message: impl Display) {
+pub fn say(message: impl Display) {
     let message = escape(&message.to_string()).into_owned();
     let _ = writeln!(std::io::stdout(), "{BUILTIN_PREFIX}{message}");
 }
@@ -162,40 +160,4 @@ fn replace_own(cx: &Context, own: &Own, merged: &Map<String, Value>) -> Result<(
         Writer::keeping(own.ownership).replace_through_links(&path, &text)
     };
     replace().map_err(Error::local("write", &path))
-}
-
-/// Runs a login node's `OnNodeUpdated` although the stack's update has completed.
-pub fn run_script_late(cx: &Context, variables: &[(&str, String)]) -> Result<(), Ending> {
-    say("the stack's update has completed, so the hook skipped OnNodeUpdated; running it now");
-    step(
-        "running OnNodeUpdated late",
-        run_as_boot_script(cx, variables),
-    )
-}
-
-/// The hook runs the boot's script whatever the stack's state, so it gets a copy of the cluster's
-/// configuration in which the update's script stands in that one's place.
-fn run_as_boot_script(
-    cx: &Context,
-    variables: &[(&str, String)],
-) -> Result<(), Box<dyn std::error::Error>> {
-    let mut config = cluster_config::read(cx)?;
-    for pool in cluster_config::login_pools(&mut config) {
-        if let Some(Value::Object(actions)) = pool.get_mut("CustomActions") {
-            let script = actions.remove("OnNodeUpdated").unwrap_or_default();
-            actions.insert("OnNodeConfigured".to_owned(), script);
-        }
-    }
-    let copy = cx.path(paths::RECORDS).join("late-script.yaml");
-    let copy = atomic::write_temporary(&copy, &serde_json::to_vec(&config)?)
-        .map_err(Error::local("write", &copy))?;
-    let arguments = [
-        "-postinstall",
-        "--event-file-override",
-        "/dev/null",
-        "--cluster-configuration",
-    ]
-    .map(OsStr::new);
-    let runner = Runner::new(&cx.settings.root, variables)?;
-    Ok(runner.hook(&[&arguments[..], &[copy.as_os_str()]].concat())?)
 }

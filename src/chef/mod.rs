@@ -5,6 +5,7 @@ pub mod builtin;
 pub mod chef_log;
 pub mod closing_sleep;
 pub mod evidence;
+pub mod late_script;
 pub mod line;
 pub mod log_reader;
 pub mod message;

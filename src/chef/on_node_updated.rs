@@ -46,11 +46,22 @@ pub fn skipped_in_state(output: &Transcript) -> Option<&str> {
         .find_map(|line| line.split_once(SKIPPED)?.1.strip_suffix(", doing nothing"))
 }
 
-/// Why the owed `script` may run late only by force.
-pub fn why_withheld(script: OwedScript) -> Option<String> {
-    if script.was_interrupted {
-        return Some("a run of it was interrupted, and it may reboot the node".to_owned());
-    }
-    (script.late_runs >= MOST_LATE_RUNS)
-        .then(|| format!("it has failed in {MOST_LATE_RUNS} late runs"))
+/// Why the owed `script`, which the hook has skipped in this state of the stack, may not run late.
+pub fn why_withheld(script: OwedScript, stack: &str, is_forced: bool) -> Option<String> {
+    let why = match script {
+        _ if stack == "UPDATE_ROLLBACK_IN_PROGRESS" => {
+            return Some("the stack is being rolled back".to_owned());
+        }
+        _ if is_forced => return None,
+        OwedScript {
+            was_interrupted: true,
+            ..
+        } => "a run of it was interrupted, and it may reboot the node".to_owned(),
+        OwedScript {
+            late_runs: MOST_LATE_RUNS..,
+            ..
+        } => format!("it has failed in {MOST_LATE_RUNS} late runs"),
+        OwedScript { .. } => return None,
+    };
+    Some(format!("{why}; `check --force` runs it again"))
 }

@@ -96,6 +96,8 @@ impl<'a> Runner<'a> {
 
     /// Mounts what /etc/fstab lists for `directory`.
     pub fn mount(&self, directory: &Path) -> Result<(), String> {
+        std::fs::create_dir_all(directory)
+            .map_err(|error| Error::local("create", directory)(error).to_string())?;
         run_for_last_words(self.command("mount").arg(directory), Duration::MAX)
     }
 

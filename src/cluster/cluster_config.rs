@@ -11,11 +11,12 @@ use crate::sys::file;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-pub fn read(cx: &Context) -> Result<Value> {
+/// `parse` is one of those in `yaml`.
+pub fn read(cx: &Context, parse: fn(&str) -> Result<Value, String>) -> Result<Value> {
     let path = cx.shared("cluster-config.yaml");
     cx.on_shared("read", &path, || {
         let bytes = file::read_up_to(file::open(&path)?.0, MAX_BYTES)?;
-        yaml::parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)
+        parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)
     })
 }
 
@@ -29,6 +30,6 @@ pub fn login_pools(config: &mut Value) -> &mut [Value] {
 /// How many login nodes the cluster should have. `None` if its configuration does not say.
 pub fn count_login_nodes(cx: &Context) -> Option<usize> {
     let count = |pool: &Value| pool["Count"].as_str()?.parse::<u16>().ok().map(usize::from);
-    let mut config = read(cx).ok().filter(Value::is_object)?;
+    let mut config = read(cx, yaml::parse).ok().filter(Value::is_object)?;
     login_pools(&mut config).iter().map(count).sum()
 }

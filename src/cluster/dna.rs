@@ -50,6 +50,10 @@ impl Dna {
         is_plain_file_name(id).then_some(id)
     }
 
+    pub fn pool(&self) -> Option<String> {
+        Some(shorten(self.attribute("pool_name")?.as_str()?, 64))
+    }
+
     pub fn region(&self) -> Option<&str> {
         self.attribute("region")?
             .as_str()

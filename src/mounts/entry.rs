@@ -111,14 +111,14 @@ impl Entry {
         format!("{server}{network}:/{}", self.volume())
     }
 
-    /// The line that the cookbook would write into /etc/fstab. `None` if it needs the region, and that is unknown.
-    pub fn line(&self, region: Option<&str>) -> Option<String> {
+    /// The options that the cookbook gives it.
+    pub fn options(&self) -> String {
         const LUSTRE: &str = "defaults,_netdev,flock,user_xattr,noatime,noauto,x-systemd.automount";
         let Access {
             uses_tls,
             access_point,
         } = self.access();
-        let options = match self.text("fsx_fs_type") {
+        match self.text("fsx_fs_type") {
             Some("LUSTRE") => LUSTRE.to_owned(),
             Some("FILECACHE") => format!("{LUSTRE},x-systemd.requires=network.service"),
             Some("OPENZFS") => "nfsvers=4.2".to_owned(),
@@ -130,11 +130,15 @@ impl Entry {
                 options.extend(access_point.map(|id| format!("accesspoint={id}")));
                 options.join(",")
             }
-        };
+        }
+    }
+
+    /// The line that the cookbook would write into /etc/fstab. `None` if it needs the region, and that is unknown.
+    pub fn line(&self, region: Option<&str>) -> Option<String> {
         let has_server = self.is_efs() || self.text("fsx_dns_name").is_some();
         let device = self.device(region.or(has_server.then_some(""))?);
         let directory = self.directory().display().to_string();
-        let fields = [&device, &directory, self.line_type(), &options];
+        let fields = [&device, &directory, self.line_type(), &self.options()];
         Some(fields.map(mount_table::escape).join(" ") + " 0 0")
     }
 

@@ -14,8 +14,7 @@ pub struct FstabLine {
     pub device: Device,
     pub directory: PathBuf,
     pub filesystem_type: String,
-    pub uses_iam: bool,
-    mounts_at_boot: bool,
+    options: Vec<String>,
 }
 
 /// The lines that `mount` would use. It skips the others, so they count for nothing.
@@ -71,10 +70,10 @@ impl FstabLine {
         let fields: Vec<_> = fields.into_iter().map(mount_table::unescape).collect();
         let [device, directory, filesystem_type] = fields.first_chunk()?;
         let options = || fields.get(3).into_iter().flat_map(|field| field.split(','));
-        let has = |option| options().any(|given| given == option);
+
         let access_point = options().find_map(|option| option.strip_prefix("accesspoint="));
         let access = Access {
-            uses_tls: has("tls"),
+            uses_tls: options().any(|option| option == "tls"),
             access_point: access_point.filter(|id| !id.is_empty()).map(str::to_owned),
         };
         Some(Self {
@@ -85,8 +84,7 @@ impl FstabLine {
             },
             directory: absolute(directory),
             filesystem_type: filesystem_type.clone(),
-            uses_iam: has("iam"),
-            mounts_at_boot: !has("noauto") || has("x-systemd.automount"),
+            options: options().map(str::to_owned).collect(),
         })
     }
 
@@ -94,12 +92,24 @@ impl FstabLine {
     pub fn names(&self, entry: &Entry) -> bool {
         entry.is_named_by(&self.device)
             && self.device.access == Some(entry.access())
-            && self.uses_iam == entry.uses_iam()
+            && self.has("iam") == entry.uses_iam()
     }
 
     /// Whether a boot would mount `entry` from this line.
     pub fn mounts(&self, entry: &Entry) -> bool {
-        self.names(entry) && self.mounts_at_boot
+        self.names(entry) && (!self.has("noauto") || self.has("x-systemd.automount"))
+    }
+
+    /// Whether it has an option that the cookbook would drop in writing the line of `entry`.
+    pub fn has_sites_options(&self, entry: &Entry) -> bool {
+        let usual = entry.options();
+        self.options
+            .iter()
+            .any(|option| !usual.split(',').any(|known| known == option))
+    }
+
+    fn has(&self, option: &str) -> bool {
+        self.options.iter().any(|given| given == option)
     }
 
     /// Whether the cookbook wrote it for the filesystem of `entry`, with whichever options.

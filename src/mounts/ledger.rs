@@ -17,6 +17,16 @@ use crate::mounts::mount_point::{MountPoint, Occupant};
 use crate::update::facts::OwedMounts;
 use crate::update::ledger::{Entry, Ledger, Mapping};
 
+/// What Chef is to find.
+#[derive(Default)]
+pub struct Offer {
+    /// The mapping whose difference from the next is the work that is left.
+    pub entries: Vec<Entry>,
+    pub corrections: Corrections,
+    /// The directories that the attempt mounts itself, because Chef would rewrite their lines.
+    pub by_line: Vec<PathBuf>,
+}
+
 /// An edit of /etc/fstab.
 #[derive(Debug, Default, PartialEq)]
 pub struct Corrections {
@@ -150,36 +160,82 @@ impl Ledger {
         self.owed.retain(|entry| !done.contains(&entry.directory()));
     }
 
-    /// The mapping whose difference from the next is the work that is left, and the lines that must
-    /// go with it. `stays` says whether the published dna still has an entry.
+    /// `stays` says whether the published dna still has an entry, if that dna can be read.
     pub fn offer(
         &self,
         directories: &[Directory],
-        mut stays: impl FnMut(&Entry) -> bool,
-    ) -> (Vec<Entry>, Corrections) {
-        let (mut entries, mut corrections) = (Vec::new(), Corrections::default());
-        let changing = directories_of(&self.changing);
+        stays: impl Fn(&Entry) -> Option<bool>,
+    ) -> Offer {
+        let (mut offer, changing) = (Offer::default(), directories_of(&self.changing));
         for directory in directories {
             let wanted = directory.wanted.as_ref();
             let offered = match directory.occupant() {
                 _ if directory.is_ignored || directory.has_right_mount() => wanted,
                 Occupant::Known(old) if self.changing.contains(old) => Some(old),
                 Occupant::Nothing if changing.contains(&directory.name) => {
+                    let mut entries = wanted.into_iter().chain(&directory.others);
+                    let kept = entries.find_map(|entry| {
+                        let line = self.sites_line(directory, entry)?;
+                        (stays(entry) != Some(false)).then_some((entry, line))
+                    });
                     // A stale line would pass for the name of whatever Chef mounts next.
-                    corrections.removed.extend(
-                        directory
-                            .cookbooks_lines()
-                            .map(|(line, _)| line.text.clone()),
+                    let is_stale = |line: &FstabLine| {
+                        kept.as_ref().is_none_or(|(entry, _)| !line.names(entry))
+                    };
+                    let lines = directory.cookbooks_lines().map(|(line, _)| line);
+                    offer.corrections.removed.extend(
+                        lines
+                            .filter(|line| is_stale(line))
+                            .map(|line| line.text.clone()),
                     );
-                    None
+                    if let Some((entry, line)) = &kept {
+                        offer.corrections.added.extend(
+                            (!directory.point.lines.contains(line)).then(|| line.text.clone()),
+                        );
+                        offer
+                            .by_line
+                            .extend((stays(entry) == Some(true)).then(|| directory.name.clone()));
+                    }
+                    kept.map(|(entry, _)| entry)
                 }
                 Occupant::Nothing => wanted,
                 // Chef unmounts whatever is at the directory of a removed entry, and changes the mode of whatever is at that of a new one.
-                _ => wanted.filter(|entry| stays(entry)),
+                _ => wanted.filter(|entry| stays(entry) == Some(true)),
             };
-            entries.extend(offered.cloned());
+            offer.entries.extend(offered.cloned());
         }
-        (entries, corrections)
+        offer
+    }
+
+    /// The line for `entry` if the site has added options to it, also one that Chef has since removed.
+    pub fn sites_line(&self, directory: &Directory, entry: &Entry) -> Option<FstabLine> {
+        let before = self
+            .lines_before
+            .iter()
+            .filter_map(|text| FstabLine::parse(text));
+        let mut lines = directory
+            .point
+            .lines
+            .iter()
+            .cloned()
+            .chain(before.filter(|line| line.directory == directory.name));
+        lines
+            .find(|line| line.names(entry))
+            .filter(|line| line.has_sites_options(entry))
+    }
+
+    /// Those of `lines_before` that a retry or a rollback may yet need.
+    pub fn lines_to_keep(&self) -> Vec<String> {
+        let is_needed = |line: FstabLine| {
+            self.changing
+                .iter()
+                .any(|entry| line.names(entry) && line.has_sites_options(entry))
+        };
+        let needed = self
+            .lines_before
+            .iter()
+            .filter(|text| FstabLine::parse(text).is_some_and(is_needed));
+        needed.cloned().collect()
     }
 
     /// With `includes_drift`, in every directory. `region` is called only for a line that must be written.
@@ -209,9 +265,11 @@ impl Ledger {
             if includes_drift || listed.contains(&directory.name) {
                 let (removed, unlisted) = directory.line_corrections();
                 corrections.removed.extend(removed);
-                corrections
-                    .added
-                    .extend(unlisted.and_then(|entry| entry.line(region().as_deref())));
+                let line = |entry| match self.sites_line(directory, entry) {
+                    Some(line) => Some(line.text),
+                    None => entry.line(region().as_deref()),
+                };
+                corrections.added.extend(unlisted.and_then(line));
             } else if let Some(wanted) = &directory.wanted
                 && let Some(before) = lines_before.remove(&directory.name)
                 && !directory

@@ -1,6 +1,5 @@
 //! The cookbook's mapping file, `shared_storages_data.yaml`.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value};
@@ -83,45 +82,16 @@ impl Mapping {
         let mut sections = self.other_sections.clone();
         for section in SECTIONS {
             let entries = self.entries.iter().filter(|entry| entry.section == section);
-            sections.insert(
-                section.to_owned(),
-                entries.map(|entry| Map::clone(&entry.fields)).collect(),
-            );
-        }
-        let mut text = HEADER.to_owned();
-        for (name, section) in &sections {
-            let items = section.as_array().and_then(|items| {
-                (items
-                    .iter()
-                    .map(|item| item.as_object().filter(|fields| !fields.is_empty())))
-                .collect::<Option<Vec<_>>>()
-            });
-            let Some(items) = items else {
-                let _ = writeln!(text, "{name}: {}", inline(section));
-                continue;
+            let items: Vec<_> = entries.map(|entry| Map::clone(&entry.fields)).collect();
+            // The cookbook's own file has no value where it has no entry.
+            let value = if items.is_empty() {
+                "".into()
+            } else {
+                items.into()
             };
-            let _ = writeln!(text, "{name}:");
-            for (index, (key, value)) in items.iter().flat_map(|fields| fields.iter().enumerate()) {
-                let dash = if index == 0 { '-' } else { ' ' };
-                let _ = writeln!(text, "  {dash} {key}: {}", inline(value));
-            }
+            sections.insert(section.to_owned(), value);
         }
-        text
-    }
-}
-
-fn inline(value: &Value) -> String {
-    let member = |(key, value)| format!("{key}: {}", inline(value));
-    match value {
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(inline).collect::<Vec<_>>().join(", ")
-        ),
-        Value::Object(members) => format!(
-            "{{{}}}",
-            members.iter().map(member).collect::<Vec<_>>().join(", ")
-        ),
-        scalar => scalar.as_str().unwrap_or_default().to_owned(),
+        HEADER.to_owned() + &yaml::render(&sections.into())
     }
 }
 
@@ -131,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_rewritten_file_keeps_every_scalar_as_it_was() {
-        let text = "ebs:\n  - volume_id: vol-1\n    mount_dir: /e\nraid:\n  - raid_type: 0\n    raid_vol_array: [\"a\", \"b\"]\n\
+        let text = "ebs:\n  - volume_id: vol-1\n    mount_dir: /e\nraid:\n  - raid_type: 0\n    raid_vol_array:\n      - \"a\"\n\
                     efs:\n  - efs_fs_id: fs-1\n    mount_dir: data\n    efs_access_point_id: \n\
                     fsx:\n  - fsx_fs_id: fs-2\n    mount_dir: /s/\n    fsx_mount_name: 01234567\n    fsx_dns_name: null\n";
         for saved in [

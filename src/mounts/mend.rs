@@ -226,9 +226,7 @@ impl Mend {
                 .first()
                 .is_some_and(|line| line.names(wanted))
             {
-                let path = on_disk(cx, &directory);
-                fs::create_dir_all(&path).map_err(Error::local("create", &path))?;
-                runner.mount(&path)?;
+                runner.mount(&on_disk(cx, &directory))?;
             } else {
                 mount_with_chef(cx, runner, wanted)?;
             }
@@ -307,7 +305,7 @@ fn say(message: impl fmt::Display) {
     let _ = writeln!(io::stdout(), "mend: {}", escape(&message.to_string()));
 }
 
-fn on_disk(cx: &Context, directory: &Directory) -> PathBuf {
+pub fn on_disk(cx: &Context, directory: &Directory) -> PathBuf {
     cx.path(&directory.point.path.to_string_lossy())
 }
 

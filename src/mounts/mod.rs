@@ -4,6 +4,7 @@
 //! the old file and the new one. So after a failure the file no longer describes the node, and a
 //! plain retry would find nothing to do. `ledger` has the rules that make up for that.
 
+pub mod by_line;
 pub mod comparison;
 pub mod device;
 pub mod entry;

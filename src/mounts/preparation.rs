@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 
@@ -10,9 +11,9 @@ use crate::cluster::{identity, shared_dna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::mounts::comparison::Directory;
-use crate::mounts::ledger::Corrections;
+use crate::mounts::ledger::{Corrections, Offer};
 use crate::mounts::state::{self, Noted};
-use crate::mounts::{files, inspect};
+use crate::mounts::{by_line, files, inspect};
 use crate::update::facts::Facts;
 use crate::update::ledger::{Entry, Ledger, Mapping};
 
@@ -20,6 +21,8 @@ use crate::update::ledger::{Entry, Ledger, Mapping};
 pub struct Preparation {
     pub ledger: Ledger,
     corrections: Corrections,
+    /// The mount points that the attempt mounts before Chef runs.
+    pub by_line: Vec<PathBuf>,
     /// `None` if the mapping file is right as it is, or cannot be made so.
     mapping: Option<Mapping>,
     /// Unprepared, a retry would record the version with its mounts undone. Any other start goes on regardless.
@@ -55,8 +58,13 @@ impl Preparation {
                 .ok()?
                 .ok()
         });
-        let stays = |entry: &Entry| published.as_ref().is_some_and(|dna| entry.is_in(dna));
-        let (entries, corrections) = this.ledger.offer(&directories, stays);
+        let stays = |entry: &Entry| published.as_ref().map(|dna| entry.is_in(dna));
+        let Offer {
+            entries,
+            corrections,
+            by_line,
+        } = this.ledger.offer(&directories, stays);
+        this.by_line = by_line::mountable(cx, &directories, &by_line);
         if cx.settings.verify_mounts {
             let wanted = directories
                 .iter()

@@ -133,11 +133,12 @@ impl MountState {
     /// the file, has changed.
     pub fn write_owed_lines(&self, cx: &Context) -> Option<Ledger> {
         let corrections = self.corrections(cx, false);
-        if corrections == Corrections::default() && self.ledger.lines_before.is_empty() {
+        let lines_before = self.ledger.lines_to_keep();
+        if corrections == Corrections::default() && lines_before == self.ledger.lines_before {
             return None;
         }
         write_and_log_fstab(cx, &corrections).then(|| Ledger {
-            lines_before: Vec::new(),
+            lines_before,
             ..self.ledger.clone()
         })
     }

@@ -39,7 +39,7 @@ pub enum Ending {
         cause: String,
         is_chef: bool,
     },
-    /// The action succeeded, but its script is owed and may not run again, for this reason.
+    /// The action succeeded, but its script is owed and may not run now, for this reason.
     ScriptWithheld(String),
     TimedOut(Duration),
     Interrupted(String),
@@ -230,10 +230,7 @@ impl fmt::Display for Ending {
         match self {
             Self::Exited(code) => write!(f, "exited with status {code}"),
             Self::StepFailed { .. } => f.write_str("exited with status 1"),
-            Self::ScriptWithheld(why) => write!(
-                f,
-                "skipped OnNodeUpdated, because {why}; `check --force` runs it again"
-            ),
+            Self::ScriptWithheld(why) => write!(f, "skipped OnNodeUpdated, because {why}"),
             Self::Killed(signal) => write!(f, "was killed by {signal}"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
             Self::TimedOut(limit) => write!(f, "timed out after {}", format_duration(*limit)),

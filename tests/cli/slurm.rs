@@ -200,7 +200,7 @@ fn a_job_without_an_epilog_holds_nothing_for_ever() {
 const ASKED: &str = "run/pcluster-check-update.asked.json";
 
 #[test]
-fn wait_holds_a_node_whose_job_had_no_prolog_and_asks_slurm_sparingly() {
+fn wait_holds_a_node_whose_job_had_no_prolog_and_starts_at_the_first_tick_after_it() {
     let node = waiting_node();
     node.check().exits(0);
     node.publish("v2");

@@ -184,10 +184,9 @@ impl Search {
             }
             Call::ForgetRight => ledger.forget_right(&directories),
             Call::Offer { in_dna } => {
-                let entries;
-                (entries, corrections) =
-                    ledger.offer(&directories, |it| in_dna == Some(self.index(it)));
-                let offered = entries.first().map(|it| self.index(it));
+                let offer = ledger.offer(&directories, |it| Some(in_dna? == self.index(it)));
+                corrections = offer.corrections;
+                let offered = offer.entries.first().map(|it| self.index(it));
                 (node.is_file_ours, node.file) =
                     (node.is_file_ours || node.file != offered, offered);
             }

@@ -3,7 +3,7 @@
 pub mod admission;
 pub mod closing;
 pub mod findings;
-pub mod late_script;
+pub mod follow_up;
 
 pub mod outcome;
 pub mod plan;
@@ -57,8 +57,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
 
         let mut watch = Watch::start(cx, &node, work, &plan, &child)?;
         let ending = child.run(&cx.log, plan.limit(), |output| watch.poll(output));
-        let ended =
-            late_script::run_if_skipped(cx, &mut node.facts, &plan, (child, ending), &mut watch)?;
+        let ended = follow_up::run(cx, &mut node.facts, &plan, (child, ending), &mut watch)?;
         let closed = closing::close(cx, node.facts, &goal, &plan, ended, &mut watch);
         watch.finish();
 

@@ -12,6 +12,7 @@ use crate::common::error::{Error, Result};
 use crate::common::trigger::Trigger;
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
+use crate::mounts::by_line;
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
 use crate::node::report::snapshot::Snapshot;
@@ -140,6 +141,9 @@ impl Plan {
 
 impl UpdatePlan {
     fn run(&self, cx: &Context) -> Result<(), Ending> {
+        if let Some(mounts) = &self.mounts {
+            by_line::mount(cx, &mounts.by_line, &self.variables)?;
+        }
         let Action::Program(program, arguments) = &self.action else {
             return builtin::run(cx, &self.version, &self.variables);
         };
