@@ -43,7 +43,10 @@ const RULES: [(&str, &str); 9] = [
         "comparison device entry fstab ledger mapping mount_point",
     ),
     ("node", "commands::readiness report::view"),
-    ("head::fleet", "cause member node_list slurm_nodes tracker"),
+    (
+        "head::fleet",
+        "cause member node_list pools slurm_nodes tracker",
+    ),
     ("head::rollout", "canary pass stage step"),
 ];
 

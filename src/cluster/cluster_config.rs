@@ -9,14 +9,18 @@ use crate::common::error::Result;
 use crate::common::yaml;
 use crate::sys::file;
 
+pub const NAME: &str = "cluster-config.yaml";
 const MAX_BYTES: u64 = 16 << 20;
 
 /// `parse` is one of those in `yaml`.
 pub fn read(cx: &Context, parse: fn(&str) -> Result<Value, String>) -> Result<Value> {
-    let path = cx.shared("cluster-config.yaml");
+    let path = cx.shared(NAME);
     cx.on_shared("read", &path, || {
         let bytes = file::read_up_to(file::open(&path)?.0, MAX_BYTES)?;
-        parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)
+        let config = parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)?;
+        Some(config)
+            .filter(Value::is_object)
+            .ok_or_else(|| io::Error::other("it is not a YAML mapping"))
     })
 }
 
@@ -27,9 +31,19 @@ pub fn login_pools(config: &mut Value) -> &mut [Value] {
     }
 }
 
-/// How many login nodes the cluster should have. `None` if its configuration does not say.
-pub fn count_login_nodes(cx: &Context) -> Option<usize> {
-    let count = |pool: &Value| pool["Count"].as_str()?.parse::<u16>().ok().map(usize::from);
-    let mut config = read(cx, yaml::parse).ok().filter(Value::is_object)?;
-    login_pools(&mut config).iter().map(count).sum()
+/// Each login pool's name, and its `Count` if that is a number.
+pub fn read_counts(cx: &Context) -> Result<Vec<(String, Option<usize>)>> {
+    let entry = |pool: &Value| {
+        let count = pool["Count"]
+            .as_str()
+            .and_then(|count| count.parse::<u16>().ok());
+        (
+            pool["Name"].as_str().unwrap_or_default().to_owned(),
+            count.map(usize::from),
+        )
+    };
+    Ok(login_pools(&mut read(cx, yaml::parse)?)
+        .iter()
+        .map(entry)
+        .collect())
 }

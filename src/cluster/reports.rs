@@ -36,6 +36,7 @@ impl NodeFile for Status {
         }
         let optional = [
             &mut report.node_type,
+            &mut report.pool,
             &mut report.program_version,
             &mut report.boot_id,
         ];

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::dna::Dna;
 use crate::cluster::mount::Mount;
 use crate::common::failure::{FailureKind, MAX_REASON_BYTES};
 use crate::common::hold::{Hold, Pause};
@@ -77,6 +78,8 @@ pub struct Status {
     pub format: Format,
     pub node: NodeName,
     pub node_type: Option<String>,
+    /// A login node's. `None` before release 0.5.
+    pub pool: Option<String>,
     pub state: State,
     pub target_version: Option<Version>,
     pub applied_version: Option<Version>,
@@ -178,15 +181,21 @@ impl Status {
         self
     }
 
+    /// Adds what an idle tick does not read.
+    pub fn describe_node(&mut self, dna: &Dna, booted_at: Option<Timestamp>) {
+        (self.node_type, self.pool, self.booted_at) = (dna.node_type(), dna.pool(), booted_at);
+    }
+
     pub fn is_login_node(&self) -> bool {
         self.node_type.as_deref() == Some("LoginNode")
     }
 
-    /// Whether `self` would tell nothing that `reported` has not. The node's type and boot
+    /// Whether `self` would tell nothing that `reported` has not. The node's type, pool and boot
     /// time are left out, because an idle tick does not read the files that hold them.
     pub fn repeats(&self, reported: &Self) -> bool {
         let comparable = Self {
             node_type: reported.node_type.clone(),
+            pool: reported.pool.clone(),
             updated_at: reported.updated_at,
             booted_at: reported.booted_at,
             ..self.clone()

@@ -50,15 +50,16 @@ pub fn fleet(cx: &Context) -> Findings {
             .filter(is_obstacle)
             .map(|node| &node.status.node),
     );
-    let finding = if obstacles.is_empty() {
+    let mut troubles = fleet.pools.describe();
+    if !obstacles.is_empty() {
+        troubles.push(format!(
+            "these nodes are paused, failed or silent, and would fail the next update: {obstacles}"
+        ));
+    }
+    let finding = if troubles.is_empty() {
         ok("no expected node is paused, failed or silent")
     } else {
-        warning(
-            format_args!(
-                "these nodes are paused, failed or silent, and would fail the next update: {obstacles}"
-            ),
-            "`fleet` shows why",
-        )
+        warning(troubles.join("; "), "`fleet` shows why")
     };
     let mut findings = vec![("fleet", finding)];
     // Cloud nodes vanish without notice, and each report that they leave slows `fleet` down.

@@ -17,9 +17,13 @@ use crate::sys::text::shorten;
 /// EC2 allows 16 KB. MIME can nest as deeply as it is long, and its parser recurses.
 const MAX_USER_DATA_BYTES: usize = 64 << 10;
 
+pub const LIST: &str = "launch-templates-config.json";
+
 pub struct Template {
     /// Its logical id, or its position in the list if that is unusable.
     pub name: String,
+    /// The login pool that it is for.
+    pub pool: Option<String>,
     /// What selects it for `aws ec2 describe-launch-template-versions`, or why the list cannot say.
     pub arguments: Result<[String; 4], String>,
 }
@@ -53,11 +57,10 @@ pub fn list(config: &Map<String, Value>) -> Result<Vec<Template>, String> {
     }
     if let Some(pools) = config.get("LoginPools").filter(|pools| !pools.is_null()) {
         let pools = members(Some(pools), "LoginPools")?;
-        templates.extend(
-            pools
-                .iter()
-                .map(|(pool, content)| template(&format!("the login pool {pool}"), content)),
-        );
+        templates.extend(pools.iter().map(|(pool, content)| Template {
+            pool: Some(pool.clone()),
+            ..template(&format!("the login pool {pool}"), content)
+        }));
     }
     Ok(templates)
 }
@@ -72,6 +75,7 @@ fn template(position: &str, content: &Value) -> Template {
     if !is_plain_file_name(&logical_id) {
         return Template {
             name: position.to_owned(),
+            pool: None,
             arguments: Err(format!(
                 "its LogicalId {:?} is not a plain file name",
                 shorten(&logical_id, 80)
@@ -96,6 +100,7 @@ fn template(position: &str, content: &Value) -> Template {
     };
     Template {
         name: logical_id,
+        pool: None,
         arguments,
     }
 }
@@ -201,7 +206,7 @@ pub fn may_pass(error: &str) -> bool {
 
 /// The launch templates that the head node lists. The inner error says why that list is unusable.
 pub fn read_list(cx: &Context) -> Result<Result<Vec<Template>, String>> {
-    let path = cx.shared("launch-templates-config.json");
+    let path = cx.shared(LIST);
     let named = |cause| format!("{}: {cause}", path.display());
     Ok(shared_dna::read(cx, &path)?.and_then(|config| list(&config.0).map_err(named)))
 }

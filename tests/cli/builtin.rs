@@ -58,7 +58,7 @@ fn both_node_types_get_the_merged_dna_and_the_stock_commands() {
         let node = node_of_type(kind);
         node.chmod(DNA, 0o640);
         publish(&node, kind, "v1");
-        node.check().exits(0);
+        node.run(&["--node-name", "n1"]).exits(0);
 
         let directory_service = json!({"enabled": "false", "disabled_on_compute_nodes": "true"});
         let expected = json!({"cluster_config_version": "v1", "node_type": node_type, "directory_service": directory_service});

@@ -182,6 +182,7 @@ fn a_login_node_is_the_canary_only_where_no_compute_node_can_be() {
     for (is_paused, canary) in [(false, "n2"), (true, "n1")] {
         let cluster = Cluster::new(2);
         cluster.nodes[0].write(DNA, fixture("dna/login.json"));
+        cluster.nodes[0].configure(json!({"node_name": "n1"}));
         is_paused.then(|| cluster.nodes[1].run(&["pause"]).exits(0));
         let _driver = cluster.start(&[]);
         cluster.tick_all();

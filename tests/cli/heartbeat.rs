@@ -35,7 +35,7 @@ fn the_first_tick_of_a_half_hour_rewrites_the_report_and_no_other_does() {
 
 #[test]
 #[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
-fn only_a_heartbeat_that_starts_nothing_and_meets_no_job_asks_the_filesystems() {
+fn only_a_heartbeat_that_starts_nothing_asks_the_filesystems() {
     let node = Cookbook::applied(false, &vec![("fs-a", "/a/home")]);
     node.script("opt/slurm/bin/sinfo", ": >asked");
     node.remove("a");
@@ -47,10 +47,8 @@ fn only_a_heartbeat_that_starts_nothing_and_meets_no_job_asks_the_filesystems() 
     assert_eq!(reported(&[]), "ok");
     node.pass_half_an_hour();
     assert_eq!([reported(&["--force"]), reported(&[])], ["ok", "ok"]);
-    node.pass_half_an_hour();
+    // A note alone may be of a job whose epilog was lost.
     node.set_job(true);
-    assert_eq!(reported(&[]), "ok");
-    node.set_job(false);
     node.pass_half_an_hour();
     assert_eq!(reported(&[]), "hung");
     assert!(!node.exists("asked"));

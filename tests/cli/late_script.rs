@@ -9,7 +9,7 @@ use crate::harness::*;
 /// As the real hook: only the update's event looks at the stack. The file `behaviour` is the script's body.
 const HOOK: &str = r#"PATH=/usr/bin:/bin; case $1 in
     -postinstall) for config; do :; done; stat -c %a "$config" >mode; cp "$config" given
-        script=$(grep -oP '"OnNodeConfigured":\{"Script":"\K[^"]*' "$config") || exit 0 ;;
+        script=$(sed -n '/OnNodeConfigured/,$s/.*Script: //p' "$config" | grep .) || exit 0 ;;
     *) [ "$(cat stack)" = UPDATE_IN_PROGRESS ] || exec echo "Post update hook called with CFN stack in state $(cat stack), doing nothing"
         script=s3://site/updated.sh ;;
     esac
@@ -55,9 +55,9 @@ fn a_script_that_failed_or_never_ran_is_run_after_the_stack_has_completed() {
         node.run(&["--force"]).exits(0);
         assert_eq!(node.lines("scripts"), ["s3://site/updated.sh"; 4]);
         assert_eq!(node.read("mode"), "600\n");
-        assert_eq!(
-            node.json("given")["LoginNodes"]["Pools"][0]["CustomActions"]["OnNodeConfigured"]["Args"],
-            json!(["007", "a, b"])
+        assert_has(
+            &node.read("given"),
+            "Args:\n            - \"007\"\n            - a, b\n",
         );
     }
 }

@@ -8,6 +8,7 @@ use crate::harness::*;
 fn a_node_reports_each_stage_of_an_update() {
     let node = Node::new();
     node.write(DNA, fixture("dna/login.json"));
+    node.configure(json!({"node_name": "n1"}));
     node.check().exits(0);
     let first = json!({"format": 1, "node": "n1", "node_type": "LoginNode", "state": "up-to-date", "target_version": null});
     assert_keys(&node.json(REPORT), first);

@@ -35,7 +35,7 @@ pub struct FleetView {
 pub enum FleetCommand {
     /// Wait until every expected node has the published version; exits 1 if another version replaces it
     Wait {
-        /// Wait for the version that `pcluster update-cluster` publishes next
+        /// Wait for the version that `pcluster update-cluster` publishes next. Without --timeout, wait up to an hour for that, and then 15m
         #[arg(long)]
         next: bool,
         #[command(flatten)]
@@ -73,9 +73,9 @@ pub enum FleetCommand {
 
 #[derive(Args)]
 pub struct WaitFlags {
-    /// Give up after this long
-    #[arg(long, value_name = "DURATION", default_value = "15m")]
-    pub timeout: Timeout,
+    /// Give up after this long [default: 15m]
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Timeout>,
     /// Give up as soon as more than N nodes have failed
     #[arg(long, value_name = "N")]
     pub max_failed: Option<usize>,

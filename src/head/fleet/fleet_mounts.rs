@@ -70,7 +70,7 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
         let mut text = format!(
             "The mounts are right on {} of {}\n",
             count - not_fine.len(),
-            counted(count, "node")
+            counted(fleet.size(), "node")
         );
         for MountGroup { mount, nodes } in mounts {
             let (status, style) = (mount.status, mount.status.style());
@@ -90,9 +90,12 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
                 screen::hosts(unknown)
             );
         }
+        for note in fleet.pools.describe() {
+            text += &(screen::cause(&note) + ".\n");
+        }
         output::lines(&text)?;
     }
     Ok(Exit::success_if(
-        not_fine.is_empty() && (count > 0 || fleet.is_from_slurm),
+        not_fine.is_empty() && !fleet.has_short_pool && (count > 0 || fleet.is_from_slurm),
     ))
 }

@@ -8,6 +8,7 @@ pub mod fleet_mounts;
 pub mod member;
 pub mod node_list;
 pub mod poller;
+pub mod pools;
 pub mod progress;
 pub mod prune;
 pub mod render;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
 use crate::head::fleet::member::{Member, Publish};
+use crate::head::fleet::pools::{Pool, Pools};
 use crate::head::fleet::slurm_nodes::Absence;
 use crate::sys::sensitive::Sensitive;
 
@@ -29,6 +31,9 @@ pub struct Fleet {
     pub publish: Publish,
     /// In natural order, and with those that are absent.
     pub nodes: Vec<Member>,
+    pub pools: Pools,
+    /// A login pool lacks a report, and that counts.
+    pub has_short_pool: bool,
     /// Slurm has said which nodes run, so that none at all is an answer too.
     pub is_from_slurm: bool,
     /// Slurm should have said so, and could not be asked.
@@ -42,27 +47,20 @@ pub struct Group<'a> {
     pub nodes: Vec<&'a NodeName>,
 }
 
-impl Fleet {
-    pub fn new(
-        publish: Publish,
-        mut nodes: Vec<Member>,
-        is_from_slurm: bool,
-        ignore_silent: bool,
-    ) -> Self {
-        nodes.sort_by(|a, b| a.status.node.cmp(&b.status.node));
-        for node in &mut nodes {
-            if ignore_silent && node.absence.is_none() && node.is_gone() {
-                node.absence = Some(Absence::Silent);
-            }
-        }
-        Self {
-            publish,
-            nodes,
-            is_from_slurm,
-            may_lack_nodes: false,
+/// Takes the place of the state and the cause of a healthy node whose tick has not come since the publish.
+const NOT_YET_REPORTED: &str = "not yet reported";
+
+impl Group<'_> {
+    /// The state and the cause, as the text gives them.
+    pub fn words(&self) -> (String, &str) {
+        match self.cause.as_str() {
+            NOT_YET_REPORTED if self.state == State::Silent => (self.cause.clone(), ""),
+            cause => (self.state.to_string(), cause),
         }
     }
+}
 
+impl Fleet {
     pub fn expected(&self) -> impl Iterator<Item = &Member> {
         self.nodes.iter().filter(|node| node.absence.is_none())
     }
@@ -80,13 +78,36 @@ impl Fleet {
             .count()
     }
 
+    /// The expected nodes, and the login nodes of which not even a silent report is known.
+    pub fn size(&self) -> usize {
+        let missing = self
+            .pools
+            .listed
+            .iter()
+            .filter(|_| self.has_short_pool)
+            .map(Pool::missing);
+        let silent = self
+            .expected()
+            .filter(|node| node.status.is_login_node() && node.is(State::Silent));
+        self.expected().count() + missing.sum::<usize>().saturating_sub(silent.count())
+    }
+
+    /// A short pool may only be one whose nodes have not yet had a tick.
+    pub fn awaits_pool(&self) -> bool {
+        self.has_short_pool && !self.publish.grace_left().is_zero()
+    }
+
     pub fn converged(&self) -> bool {
+        let is_any_down = self
+            .nodes
+            .iter()
+            .any(|node| node.absence == Some(Absence::Down));
+        let is_all_down = is_any_down && self.expected().all(|node| node.status.is_login_node());
         let nothing_runs =
             self.is_from_slurm && self.listed().all(|node| node.status.is_login_node());
-        !self.may_lack_nodes
-            && self
-                .expected()
-                .all(|node| node.status.has_version_and_mounts())
+        let may_lack_nodes = self.may_lack_nodes || self.has_short_pool || is_all_down;
+        !may_lack_nodes
+            && self.done() == self.expected().count()
             && (self.done() > 0 || nothing_runs)
     }
 
@@ -139,7 +160,10 @@ impl Fleet {
             }
             return parts.join("; ").into();
         }
+        let is_early =
+            node.is(State::Silent) && node.is_fresh && !node.has_rebooted && node.answer.is_none();
         match cause.unwrap_or_default() {
+            _ if is_early && !self.publish.grace_left().is_zero() => NOT_YET_REPORTED.into(),
             cause if node.is(State::Paused) && status.has_target => {
                 format!("has this version; {cause}").into()
             }

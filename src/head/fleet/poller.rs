@@ -4,15 +4,16 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::gate::Gate;
 use crate::cluster::reports::{self, Reports};
-use crate::cluster::status::Status;
 use crate::cluster::{cluster_config, dna, folder, identity, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::node_name::NodeName;
 use crate::common::trigger::{self, Trigger};
 use crate::head::fleet::Fleet;
+use crate::head::fleet::pools::Pools;
 use crate::head::fleet::slurm_nodes::{self, SlurmNode};
 use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use crate::head::launch_templates;
 use crate::sys;
 use crate::sys::time::Timestamp;
 
@@ -30,6 +31,7 @@ pub struct Poller<'a> {
     slurm: Option<(Vec<SlurmNode>, Instant)>,
     /// What the file server's clock showed at the first poll.
     first_poll: Option<(Timestamp, Instant)>,
+    pools: Pools,
 }
 
 impl<'a> Poller<'a> {
@@ -42,6 +44,7 @@ impl<'a> Poller<'a> {
             reports: Reports::new(),
             slurm: None,
             first_poll: None,
+            pools: Pools::default(),
         }
     }
 
@@ -50,6 +53,7 @@ impl<'a> Poller<'a> {
             .is_some_and(|(_, asked)| sys::instant() - *asked < ASK_SLURM_EVERY);
         if matches!(self.tracker.expected, Expected::RunningInSlurm) && !is_cached {
             self.slurm = Some((self.ask_slurm().map_err(Error::Slurm)?, sys::instant()));
+            self.pools = read_pools(self.cx);
         }
         let fleet = self.read_and_count()?;
         // A node may have come up since Slurm was asked.
@@ -94,16 +98,7 @@ impl<'a> Poller<'a> {
                 (Some(now), *self.first_poll.insert((now, sys::instant())))
             }
         };
-        let has_login_nodes = || {
-            self.reports
-                .values()
-                .any(|stored| stored.content.as_ref().is_ok_and(Status::is_login_node))
-        };
-        let login_nodes = if self.slurm.is_some() && has_login_nodes() {
-            cluster_config::count_login_nodes(self.cx)
-        } else {
-            None
-        };
+
         let reports = self.reports.iter().map(|(name, stored)| {
             let (written_at, arrived_at) = match stored.stamp {
                 Some(stamp) => (stamp.modified_at.into(), stamp.changed_at.into()),
@@ -121,7 +116,7 @@ impl<'a> Poller<'a> {
         Ok(self.tracker.count(Sample {
             trigger,
             reports: reports.collect(),
-            login_nodes,
+            pools: self.pools.clone(),
             slurm: self.slurm.as_ref().map(|(nodes, _)| nodes.as_slice()),
             server_clock,
             head_clock: sys::now(),
@@ -146,4 +141,25 @@ impl<'a> Poller<'a> {
         self.first_poll
             .map_or_else(sys::now, |(time, then)| time.plus(sys::instant() - then))
     }
+}
+
+/// The pools that the launch templates list. Where that list is unusable, those of the configuration stand in.
+fn read_pools(cx: &Context) -> Pools {
+    let templates = launch_templates::read_list(cx).unwrap_or_else(|error| Err(error.to_string()));
+    let names = templates.map(|list| {
+        list.into_iter()
+            .filter_map(|template| template.pool)
+            .collect::<Vec<_>>()
+    });
+    let counts = cluster_config::read_counts(cx).map_err(|error| error.to_string());
+    let files = [launch_templates::LIST, cluster_config::NAME].map(|name| cx.shared(name));
+    let is_elsewhere = || {
+        cx.on_shared("look for", &files[0], || {
+            Ok(!files[0].try_exists()? && !files[1].try_exists()?)
+        })
+    };
+    if names.is_err() && counts.is_err() && is_elsewhere().unwrap_or(false) {
+        return Pools::default();
+    }
+    Pools::new(names, counts)
 }

@@ -47,7 +47,7 @@ impl Progress {
         let summary = render::summary(fleet);
         match self {
             Self::Bar(bar) => {
-                bar.set_length(fleet.expected().count().max(1) as u64);
+                bar.set_length(fleet.size().max(1) as u64);
                 bar.set_position(fleet.done() as u64);
                 bar.set_message(summary);
             }

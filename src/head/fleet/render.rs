@@ -17,6 +17,7 @@ use crate::common::version::Version;
 use crate::head::fleet::fleet_flags::FleetView;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::poller::Poller;
+use crate::head::fleet::pools::Pool;
 use crate::head::fleet::slurm_nodes::Absence;
 use crate::head::fleet::{Fleet, Group, screen};
 use crate::sys::text::{counted, escape};
@@ -30,6 +31,7 @@ struct Json<'a> {
     skipped: bool,
     nodes: Vec<&'a Status>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
+    login_pools: &'a [Pool],
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     given_up: BTreeSet<NodeName>,
     rollout: Option<Rollout<'a>>,
@@ -82,6 +84,7 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
             skipped: false,
             nodes: nodes.collect(),
             left_out,
+            login_pools: &fleet.pools.listed,
             given_up,
             rollout,
         });
@@ -92,7 +95,7 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
     } else {
         "not converged"
     };
-    let expected = counted(fleet.expected().count(), "node");
+    let expected = counted(fleet.size(), "node");
     let mut lines = vec![format!(
         "{}: {result}, {} of {expected} up to date",
         subject(fleet),
@@ -167,18 +170,11 @@ fn rows(groups: &[Group]) -> Vec<String> {
     rows
 }
 
-fn row(
-    Group {
-        state,
-        cause,
-        nodes,
-    }: &Group,
-    width: usize,
-) -> String {
-    let (count, style, hosts) = (
-        nodes.len(),
-        state.style(),
-        screen::hosts(nodes.iter().copied()),
+fn row(group: &Group, width: usize) -> String {
+    let ((state, cause), style) = (group.words(), group.state.style());
+    let (count, hosts) = (
+        group.nodes.len(),
+        screen::hosts(group.nodes.iter().copied()),
     );
     let row = format!(
         "{count:>width$} {style}{state}{style:#}  {hosts}  {}",
@@ -192,7 +188,21 @@ fn notes(
     fleet: &Fleet,
     left_out: &BTreeMap<Absence, Vec<&NodeName>>,
 ) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes: Vec<_> = fleet
+        .pools
+        .describe()
+        .iter()
+        .map(|text| screen::cause(text) + ".")
+        .collect();
+    if fleet.pools.listed.iter().any(|pool| pool.missing() > 0) {
+        notes.push("Such a node has not yet ticked, is still booting, has failed to boot, or lacks this program.".to_owned());
+    }
+    if let Some(down) = left_out.get(&Absence::Down) {
+        notes.push(format!(
+            "Slurm has these nodes down: {}.",
+            screen::hosts(down.iter().copied())
+        ));
+    }
     if fleet.nodes.is_empty() && !fleet.is_from_slurm {
         notes.push(
             "No node has reported. Nodes report at their next tick, if they run this program."
@@ -269,13 +279,18 @@ pub fn summary(fleet: &Fleet) -> String {
             state @ (State::Failed | State::Applying) if !largest.cause.is_empty() => {
                 format!("{total} {state} ({})", screen::cause(&largest.cause))
             }
-            state => format!("{total} {state}"),
+            _ => format!("{total} {}", largest.words().0),
         })
     };
-    let counts: Vec<_> = groups
-        .chunk_by(|a, b| a.state == b.state)
+    let mut counts: Vec<_> = groups
+        .chunk_by(|a, b| a.words().0 == b.words().0)
         .filter_map(count)
         .collect();
+    counts.extend(
+        fleet
+            .has_short_pool
+            .then(|| "a login pool is short".to_owned()),
+    );
     if counts.is_empty() {
         return format!("{}: no reports", subject(fleet));
     }

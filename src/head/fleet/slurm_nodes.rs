@@ -13,9 +13,22 @@ pub struct SlurmNode {
     pub absence: Option<Absence>,
     pub booted_at: Option<Timestamp>,
     pub host: Option<NodeName>,
-    /// Every node that ParallelCluster runs has this flag. A site's own machines do not.
-    pub is_cloud: bool,
+
     pub state: SlurmState,
+}
+
+impl SlurmNode {
+    /// Whether its name is `QUEUE-st-RESOURCE-N` or `QUEUE-dy-RESOURCE-N`. Other products set the flag `CLOUD` too.
+    pub fn is_parallelclusters(&self) -> bool {
+        let name = self.name.as_str();
+        let is_plain = name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let (stem, number) = name.rsplit_once('-').unwrap_or_default();
+        is_plain
+            && number.parse::<u64>().is_ok()
+            && (stem.contains("-st-") || stem.contains("-dy-"))
+    }
 }
 
 /// Why a node is not expected to have the version.
@@ -102,7 +115,7 @@ fn node(line: &str) -> Option<SlurmNode> {
             is_drained: has(&["DRAIN", "FAIL", "POWER_DOWN"]),
             fault_reason: fault_reason.map(|reason| shorten(reason, 200)),
         },
-        is_cloud: has(&["CLOUD"]),
+
         name: value("NodeName=")?.parse().ok()?,
         absence,
         booted_at: booted_at.map(|time| time.and_utc().into()),

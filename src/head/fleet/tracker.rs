@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::status::{State, Status};
+use crate::cluster::status::Status;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::head::fleet::member::{Aged, Member, Publish};
+use crate::head::fleet::pools::Pools;
 use crate::head::fleet::slurm_nodes::{Absence, SlurmNode};
 use crate::head::fleet::{Fleet, node_list};
 use crate::sys::time::Timestamp;
@@ -36,8 +37,7 @@ pub struct Sample<'a> {
     pub trigger: Trigger,
     pub reports: HashMap<&'a NodeName, ReportFile<'a>>,
     pub slurm: Option<&'a [SlurmNode]>,
-    /// How many login nodes the cluster's configuration asks for, if it can be read.
-    pub login_nodes: Option<usize>,
+    pub pools: Pools,
     /// The file server's clock. Only the first sample needs it: whatever a later one finds has only just arrived.
     pub server_clock: Option<Timestamp>,
     /// slurmctld runs on the head node, so its times are by this clock.
@@ -142,10 +142,26 @@ impl Tracker {
             };
             nodes.push(node);
         }
+        let mut pools = sample.pools;
         if sample.slurm.is_some() {
-            leave_out_replaced_login_nodes(&mut nodes, sample.login_nodes);
+            pools.count(&mut nodes);
         }
-        Fleet::new(publish, nodes, sample.slurm.is_some(), self.ignore_silent)
+        nodes.sort_by(|a, b| a.status.node.cmp(&b.status.node));
+        for node in nodes
+            .iter_mut()
+            .filter(|node| self.ignore_silent && node.is_gone())
+        {
+            node.absence.get_or_insert(Absence::Silent);
+        }
+        let ignores_pools = self.ignore_silent && publish.grace_left().is_zero();
+        Fleet {
+            has_short_pool: pools.are_short() && !ignores_pools,
+            publish,
+            nodes,
+            pools,
+            is_from_slurm: sample.slurm.is_some(),
+            may_lack_nodes: false,
+        }
     }
 
     /// A publish is at least as old as the oldest report that answers it.
@@ -193,32 +209,28 @@ impl Tracker {
         }
         let mut nodes = Vec::new();
         let in_slurm = sample.slurm.unwrap_or_default();
-        let has_cloud_nodes = in_slurm.iter().any(|node| node.is_cloud);
+        let has_managed_nodes = in_slurm.iter().any(SlurmNode::is_parallelclusters);
         for node in in_slurm {
-            let is_unmanaged =
-                has_cloud_nodes && !node.is_cloud && !reports.contains_key(&node.name);
+            let is_unmanaged = has_managed_nodes
+                && !node.is_parallelclusters()
+                && !reports.contains_key(&node.name);
             let uptime = node.booted_at.map(|at| {
                 self.boots
                     .update(&node.name, at, sample.head_clock, sample.steady_clock)
             });
+            let member = judge(&node.name, uptime);
+            let absence = match node.absence {
+                _ if is_unmanaged => Some(Absence::Unmanaged),
+                // The failure may be why it is down.
+                Some(Absence::Down) if member.has_failed() => None,
+                absence => absence,
+            };
             nodes.push(Member {
-                absence: node.absence.or(is_unmanaged.then_some(Absence::Unmanaged)),
+                absence,
                 in_slurm: node.state.clone(),
-                ..judge(&node.name, uptime)
+                ..member
             });
         }
         nodes
-    }
-}
-
-/// Slurm cannot say whether a login node still exists, and a replacement has a new name.
-fn leave_out_replaced_login_nodes(nodes: &mut [Member], wanted: Option<usize>) {
-    let login_nodes = nodes.iter_mut().filter(|node| node.status.is_login_node());
-    let (silent, live): (Vec<_>, Vec<_>) = login_nodes.partition(|node| node.is(State::Silent));
-    for node in silent {
-        node.absence = match wanted {
-            Some(wanted) => (live.len() >= wanted).then_some(Absence::Replaced),
-            None => (!node.is_fresh && node.is_gone()).then_some(Absence::Silent),
-        };
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::cluster::gate::LASTS;
 use crate::cluster::slurm;
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
@@ -11,8 +12,11 @@ use crate::head::fleet::fleet_flags::{FleetView, WaitFlags};
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::progress::{Progress, pause_after};
 use crate::head::fleet::{Fleet, render};
+use crate::sys;
 use crate::sys::time::format_duration;
 
+/// As long as ParallelCluster waits for its nodes.
+const TIMEOUT: Duration = Duration::from_mins(15);
 /// A poll that is under way at the timeout gets this much longer.
 const LAST_POLL: Duration = Duration::from_secs(1);
 
@@ -34,24 +38,37 @@ pub fn run(
     if !cx.settings.cluster_readiness_check_enabled {
         return skip(view.json);
     }
-    let deadline = Instant::now() + flags.timeout.0;
-    let timed_out = format!("Timed out after {}", format_duration(flags.timeout.0));
-    cx.set_deadline(deadline + LAST_POLL);
+    let (mut began, limit) = (
+        sys::instant(),
+        flags.timeout.map_or(TIMEOUT, |timeout| timeout.0),
+    );
+    let timed_out = |limit| format!("Timed out after {}", format_duration(limit));
     let mut version = match awaited {
         Awaited::Version(version) => Some(version),
-        Awaited::Published => trigger::read(cx)?.version,
-        Awaited::Next => match await_next_version(cx, deadline)? {
-            None => {
+        Awaited::Published => {
+            cx.set_deadline(Instant::now() + limit + LAST_POLL);
+            trigger::read(cx)?.version
+        }
+        Awaited::Next => {
+            let limit = flags.timeout.map_or(LASTS, |timeout| timeout.0);
+            let Some(version) = await_next_version(cx, limit)? else {
                 return conclude(
                     &poller,
                     None,
                     view,
-                    Some(format!("{timed_out}, with no new version")),
+                    Some(timed_out(limit) + ", with no new version"),
                 );
+            };
+            if flags.timeout.is_none() {
+                began = sys::instant();
             }
-            version => version,
-        },
+            Some(version)
+        }
     };
+    let deadline = Instant::now() + limit.saturating_sub(sys::instant() - began);
+    let timed_out = timed_out(limit);
+    cx.set_deadline(deadline + LAST_POLL);
+
     let mut progress = Progress::new(view.json || view.hostlist);
     let (mut last, mut is_slurm_away) = (None, false);
     let stopped_because = loop {
@@ -99,11 +116,13 @@ pub fn run(
     conclude(&poller, last, view, stopped_because)
 }
 
-/// `None` if none has come by the deadline.
-fn await_next_version(cx: &Context, deadline: Instant) -> Result<Option<Version>> {
+/// `None` if none has come within `limit`.
+fn await_next_version(cx: &Context, limit: Duration) -> Result<Option<Version>> {
+    let deadline = sys::instant() + limit;
+    cx.set_deadline(Instant::now() + limit + LAST_POLL);
     let before = trigger::read(cx)?;
     output::note("Waiting for the next version. Now run `pcluster update-cluster`.");
-    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+    while let Some(left) = deadline.checked_duration_since(sys::instant()) {
         std::thread::sleep(pause_after(Instant::now()).min(left));
         if let Some(version) = trigger::read(cx)?.version_replacing(&before) {
             return Ok(Some(version.clone()));

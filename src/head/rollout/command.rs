@@ -274,7 +274,15 @@ fn refuse_ungated(fleet: &Fleet) -> Result<()> {
         .map(|node| &node.status.node)
         .collect();
     let whom = match &ungated[..] {
+        [] if fleet.has_short_pool => {
+            format!("every login node ({})", fleet.pools.describe().join("; "))
+        }
         [] if fleet.expected().next().is_some() => return Ok(()),
+        [] if fleet.is_from_slurm => {
+            return Err(Error::Usage(
+                "no node is running, so there is none to try the version on".to_owned(),
+            ));
+        }
         [] => "any node".to_owned(),
         names => screen::hosts(names.iter().copied()),
     };

@@ -127,6 +127,7 @@ pub fn is_under_way(fleet: &Fleet) -> bool {
         ) && !node.is_gone()
     };
     let mut nodes = fleet.expected().filter(|node| !node.status.owes_mounts);
-    version.is_some()
-        && nodes.any(|node| is_busy(node) || (is_behind(node) && fleet.publish.age < UPDATE_LASTS))
+    let is_any_at_it =
+        nodes.any(|node| is_busy(node) || (is_behind(node) && fleet.publish.age < UPDATE_LASTS));
+    version.is_some() && (is_any_at_it || fleet.awaits_pool())
 }

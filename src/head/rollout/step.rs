@@ -112,7 +112,11 @@ fn advance(
                 && !matches!(stage, Stage::Adopted | Stage::Straggling | Stage::Gone)
         };
         let batch = gate.limits.batch.of(nodes.iter().filter(is_live).count());
-        if taken == 0 && waiting.is_empty() && at(Stage::Awaited).next().is_none() {
+        if taken == 0
+            && waiting.is_empty()
+            && at(Stage::Awaited).next().is_none()
+            && !fleet.awaits_pool()
+        {
             return lift_unless_too_many(
                 at(Stage::Straggling)
                     .map(|node| &node.status.node)

@@ -30,7 +30,7 @@ struct Json<'a> {
 }
 
 pub fn run(cx: &Context, json: bool) -> Result<Exit> {
-    let node_type = dna::read_unless_head_node(cx)?.node_type();
+    let dna = dna::read_unless_head_node(cx)?;
     let node = Snapshot::read_without_lock(cx)?;
     node.damage
         .iter()
@@ -38,14 +38,14 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
         .for_each(output::warn);
     let facts = &node.facts;
     let mut status = admission::foresee_status(cx, &node)?;
-    status.node_type = node_type;
+    status.describe_node(&dna, identity::booted_at());
     if attempt::is_supervised(&facts.record)
         && let Some(activity) = activity::record(cx).load_if_usable()
         && Some(&activity.action) == facts.record.action_group.as_ref()
     {
         status.activity = activity.text;
     }
-    status.booted_at = identity::booted_at();
+
     let now = sys::now();
     let failure = match &facts.record.attempt {
         Some(attempt) if status.attempts > 0 => attempt.tries.last_failure.as_deref(),

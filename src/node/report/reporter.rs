@@ -100,8 +100,7 @@ impl Reporting {
         if !cx.settings.report || status.state == State::Unknown || is_reported(cx, &status) {
             return Ok(None);
         }
-        status.node_type = dna::read_unless_head_node(cx)?.node_type();
-        status.booted_at = identity::booted_at();
+        status.describe_node(&dna::read_unless_head_node(cx)?, identity::booted_at());
         cx.log.flush();
         Ok(Some(Self::start(cx, status)))
     }

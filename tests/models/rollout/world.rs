@@ -149,7 +149,7 @@ impl World {
                 .then_some(Absence::PoweredDown),
             booted_at: Some(at(it.booted_at)),
             host: None,
-            is_cloud: true,
+
             state: SlurmState::default(),
         };
         let slurm: Vec<_> = self.machines.iter().map(in_slurm).collect();
@@ -174,7 +174,7 @@ impl World {
         Some(tracker.count(Sample {
             trigger,
             reports: reports.collect(),
-            login_nodes: None,
+            pools: Default::default(),
             slurm: self.uses_slurm.then_some(&slurm),
             server_clock: (!std::mem::replace(&mut self.has_looked, true)).then_some(at(self.now)),
             head_clock: at(self.now + self.head_clock_error),
