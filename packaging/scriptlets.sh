@@ -5,7 +5,9 @@
 name=pcluster-check-update
 held=/run/systemd/system/$name.service
 idle="flock -n /run/$name.lock true && ! systemctl show -p ActiveState $name.service | grep -q activating"
-let_go="rm -f $held $held.d/50-take-over.conf; systemctl daemon-reload; systemctl try-restart $name.timer"
+# `try-restart` complains where there is no such unit, as on a head node once ours is gone.
+restart_timer="if systemctl is-active --quiet $name.timer; then systemctl try-restart $name.timer; fi"
+let_go="rm -f $held $held.d/50-take-over.conf; systemctl daemon-reload; $restart_timer"
 
 systemd_is_running() {
     [ -d /run/systemd/system ]

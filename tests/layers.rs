@@ -31,10 +31,7 @@ const RULES: [(&str, &str); 9] = [
         "update",
         "decision descendants facts ledger record saved_copies",
     ),
-    (
-        "cluster",
-        "gate hostlist incident mount prolog_flags status",
-    ),
+    ("cluster", "gate hostlist incident mount slurm_conf status"),
     ("chef", "evidence line log_reader message on_node_updated"),
     ("common", "yaml"),
     ("jobs", "sinfo"),

@@ -17,6 +17,7 @@ use crate::sys::time::Timestamp;
 pub const MAX_BYTES: u64 = 128 << 10;
 /// For each of its two host lists. Every held node reads the gate at each tick.
 pub const MAX_LIST_BYTES: usize = 48 << 10;
+const MOST_HALTED_VERSIONS: usize = 5;
 /// How long a gate waits for the next version, unless `--timeout` is longer.
 pub const LASTS: Duration = Duration::from_hours(1);
 
@@ -42,9 +43,12 @@ pub struct Gate {
     /// The halted gate that this one has replaced. It comes back if no next version does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<Box<Gate>>,
-    /// The version from before that halted rollout. Its return is a rollback, which is never gated.
+    /// The last version from before the halted rollouts that this one follows. Its return is a rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback_version: Option<Version>,
+    /// The last few of those rollouts' versions, each with its halt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub halted_before: Vec<(Version, AuditEntry)>,
 }
 
 /// Who did something, when and why.
@@ -113,6 +117,23 @@ impl GateRead {
         (is_rewrite || trigger.is_same_publish(&gate.before)).then_some(gate)
     }
 
+    /// `gate` once its version has come. It then holds that one alone, and for as long as it takes.
+    pub fn bound(&self, gate: &Gate) -> Gate {
+        match self
+            .published()
+            .filter(|version| Some(*version) != gate.before.version.as_ref())
+        {
+            Some(new) if gate.version.as_ref().is_none_or(|own| own == new) => Gate {
+                version: Some(new.clone()),
+                holds_before: false,
+                lasts: None,
+                replaced: None,
+                ..gate.clone()
+            },
+            _ => gate.clone(),
+        }
+    }
+
     /// The gate, unless another version has overtaken it.
     pub fn current(&self) -> Option<&Gate> {
         if self.published().is_none() {
@@ -135,17 +156,78 @@ impl Gate {
         }
     }
 
-    /// Makes this gate, which waits for the next version, go on holding the version of `halted`.
-    pub fn take_over(&mut self, halted: &Self) {
+    /// Takes the place of the `open` gate, whose version stays held until this one's comes.
+    pub fn take_over(&mut self, open: &Self) {
         self.holds_before = true;
-        self.rollback_version = halted
+        self.halted_before = open.halted_versions();
+        if open.halted.is_some() || open.version.is_none() {
+            self.rollback_version = open.version_to_go_back_to().cloned();
+        }
+        self.replaced = match (&self.version, &open.version) {
+            (Some(_), _) => None,
+            (None, Some(_)) => Some(Box::new(Self {
+                admitted: String::new(),
+                ..open.clone()
+            })),
+            (None, None) => open.replaced.clone(),
+        };
+    }
+
+    fn halted_versions(&self) -> Vec<(Version, AuditEntry)> {
+        let own = self.version.clone().zip(self.halted.clone());
+        let earlier = self
+            .halted_before
+            .iter()
+            .filter(|(version, _)| Some(version) != self.version.as_ref());
+        own.into_iter()
+            .chain(earlier.cloned())
+            .take(MOST_HALTED_VERSIONS)
+            .collect()
+    }
+
+    /// The last version that no rollout has halted.
+    pub fn version_to_go_back_to(&self) -> Option<&Version> {
+        let version = self
             .rollback_version
-            .clone()
-            .or(halted.before.version.clone());
-        self.replaced = Some(Box::new(Self {
-            admitted: String::new(),
-            ..halted.clone()
-        }));
+            .as_ref()
+            .or(self.before.version.as_ref());
+        version.filter(|version| {
+            Some(*version) != self.version.as_ref() && self.halt_of(version).is_none()
+        })
+    }
+
+    pub fn halt_of(&self, version: &Version) -> Option<&AuditEntry> {
+        Some(
+            &self
+                .halted_before
+                .iter()
+                .find(|(halted, _)| halted == version)?
+                .1,
+        )
+    }
+
+    /// The gate as it stands while `published` is. If that version was halted before, so is its gate.
+    pub fn under(self, published: Option<&Version>) -> Self {
+        let is_held_anyway = published == self.version.as_ref()
+            || (self.holds_before && published == self.before.version.as_ref());
+        let Some(halt) = published
+            .and_then(|version| self.halt_of(version))
+            .filter(|_| !is_held_anyway)
+        else {
+            return self;
+        };
+        Self {
+            version: published.cloned(),
+            halted: Some(halt.clone()),
+            halted_before: self.halted_versions(),
+            before: Trigger {
+                version: self.version_to_go_back_to().cloned(),
+                ..self.before
+            },
+            started: self.started,
+            limits: self.limits,
+            ..Self::default()
+        }
     }
 
     pub fn describe(&self, has_driver: Option<bool>) -> String {

@@ -22,10 +22,13 @@ pub fn read(cx: &Context) -> Result<GateRead> {
     let path = path(cx);
     let job = || {
         let file = read_in_worker(&path).map_err(|error| error.to_string());
-        Ok(GateRead {
-            file,
-            trigger: trigger::read_in_worker(&cx.settings.trigger_file).ok(),
-        })
+        let trigger = trigger::read_in_worker(&cx.settings.trigger_file).ok();
+        let published = trigger
+            .as_ref()
+            .and_then(|trigger| trigger.version.as_ref());
+        let file =
+            file.map(|file| file.map(|(gate, written_at)| (gate.under(published), written_at)));
+        Ok(GateRead { file, trigger })
     };
     worker::run(cx.limit(&path), job).map_err(unreadable(&path))
 }

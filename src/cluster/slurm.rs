@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::cluster::prolog_flags;
+use crate::cluster::slurm_conf::SlurmConf;
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::sys::{file, program, worker};
@@ -56,8 +56,8 @@ fn find(home: &Path, name: &str) -> Option<PathBuf> {
     )
 }
 
-/// Whether `slurm.conf` has `PrologFlags=Alloc`. A compute node mounts that file from the head node.
-pub fn runs_prologs_at_allocation(cx: &Context) -> io::Result<bool> {
+/// A compute node mounts `slurm.conf` from the head node.
+pub fn read_conf(cx: &Context) -> io::Result<SlurmConf> {
     let path =
         std::env::var_os("SLURM_CONF").map_or_else(|| cx.path(paths::SLURM_CONF), PathBuf::from);
     let read = |path: &Path| {
@@ -65,5 +65,5 @@ pub fn runs_prologs_at_allocation(cx: &Context) -> io::Result<bool> {
         let named = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
         Ok(String::from_utf8_lossy(&bytes.map_err(named)?).into_owned())
     };
-    worker::run(cx.limit(&path), || prolog_flags::in_files(&path, read))
+    worker::run(cx.limit(&path), || SlurmConf::of_files(&path, read))
 }

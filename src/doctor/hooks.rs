@@ -1,10 +1,10 @@
 //! `doctor`'s check of Slurm's hooks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::cluster::prolog_flags::REMEDY;
 use crate::cluster::slurm;
+use crate::cluster::slurm_conf::REMEDY;
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::doctor::finding::{Finding, failed, ok, warning};
@@ -14,8 +14,8 @@ pub fn check(cx: &Context) -> Finding {
     let directory = cx.path(paths::SLURM_HOOKS);
     let find = || {
         Ok([
-            has_ours(&directory.join("prolog.d"))?,
-            has_ours(&directory.join("epilog.d"))?,
+            find_ours(&directory.join("prolog.d"))?,
+            find_ours(&directory.join("epilog.d"))?,
         ])
     };
     let install = |hook: &str| {
@@ -24,50 +24,83 @@ pub fn check(cx: &Context) -> Finding {
             directory.display()
         )
     };
-    match worker::run(cx.limit(&directory), find) {
+    let [prolog, epilog] = match worker::run(cx.limit(&directory), find) {
         Err(error) => {
             return warning(
                 format_args!("{} was not checked: {error}", directory.display()),
                 "make it readable",
             );
         }
-        Ok([false, false]) => return ok("the hooks are not installed"),
-        Ok([true, false]) => {
+        Ok([None, None]) => return ok("the hooks are not installed"),
+        Ok([Some(_), None]) => {
             return failed(
                 "the prolog is installed without the epilog, so a node does not notice when its jobs end",
                 install("epilog"),
             );
         }
-        Ok([false, true]) => {
+        Ok([None, Some(_)]) => {
             return failed(
                 "the epilog is installed without the prolog",
                 install("prolog"),
             );
         }
-        Ok([true, true]) => {}
-    }
-    match slurm::runs_prologs_at_allocation(cx) {
-        Err(error) => failed(
-            format_args!("PrologFlags=Alloc cannot be confirmed: {error}"),
-            REMEDY,
-        ),
-        Ok(false) => failed(
+        Ok([Some(prolog), Some(epilog)]) => [prolog, epilog],
+    };
+    let conf = match slurm::read_conf(cx) {
+        Ok(conf) => conf,
+        Err(error) => {
+            return failed(
+                format_args!("PrologFlags=Alloc cannot be confirmed: {error}"),
+                REMEDY,
+            );
+        }
+    };
+    if !conf.runs_prologs_at_allocation() {
+        return failed(
             "slurm.conf lacks PrologFlags=Alloc, so the prolog may run in the middle of a job, and therefore only warns",
             REMEDY,
-        ),
-
-        Ok(true) => ok("both hooks are installed, and PrologFlags has Alloc"),
+        );
     }
+    for (key, hook) in [("Prolog", prolog), ("Epilog", epilog)] {
+        let values = conf.values(key);
+        if !values.is_empty() && !values.iter().any(|value| reaches(cx, value, &hook)) {
+            let all = hook.with_file_name("*");
+            return warning(
+                format_args!(
+                    "slurm.conf has {key}={}, so Slurm does not run {}",
+                    values.join(", "),
+                    hook.display()
+                ),
+                format_args!(
+                    "set {key}={}, and put your own script there too",
+                    all.display()
+                ),
+            );
+        }
+    }
+    ok("both hooks are installed, and PrologFlags has Alloc")
 }
 
-/// Whether a script in `directory` runs this program. An admin chooses their names.
-fn has_ours(directory: &Path) -> io::Result<bool> {
-    let mut files = file::if_present(fs::read_dir(directory))?
+/// Whether a setting's `value`, a path that may have a `*`, names the `hook` or the package's own copy.
+fn reaches(cx: &Context, value: &str, hook: &Path) -> bool {
+    let fits = |pattern: &str| match (pattern.split_once('*'), hook.to_string_lossy()) {
+        (Some((start, end)), hook) => hook
+            .strip_prefix(start)
+            .is_some_and(|name| name.ends_with(end) && !name.contains('/')),
+        (None, hook) => hook == pattern,
+    };
+    fits(value)
+        || fits(&cx.path(value).to_string_lossy())
+        || value.starts_with("/usr/libexec/pcluster-check-update/")
+}
+
+/// The script in `directory` that runs this program. An admin chooses its name.
+fn find_ours(directory: &Path) -> io::Result<Option<PathBuf>> {
+    let entries = file::if_present(fs::read_dir(directory))?
         .into_iter()
-        .flatten()
         .flatten();
-    Ok(files.any(|entry| {
-        let script = file::read(&entry.path(), 1 << 20).ok().flatten();
+    Ok(entries.flatten().map(|entry| entry.path()).find(|path| {
+        let script = file::read(path, 1 << 20).ok().flatten();
         script.is_some_and(|script| {
             String::from_utf8_lossy(&script.bytes).contains(env!("CARGO_PKG_NAME"))
         })

@@ -1,5 +1,6 @@
 //! `doctor`'s checks of the timer and the service.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -18,45 +19,41 @@ pub fn timer(cx: &Context) -> Finding {
     }
 }
 
-/// The schedule that the packages install.
-const ALIGNED: &str = include_str!("../../units/aligned-timer.conf");
+/// What systemd shows of the schedule that the packages install.
+const ALIGNED: [&str; 5] = [
+    "AccuracyUSec=1us",
+    "OnCalendar=*-*-* *:*:00",
+    "OnCalendar=*-*-* *:*:00 UTC",
+    "OnUnitActiveUSec=1min 10s",
+    "RandomizedDelayUSec=0",
+];
 
 pub fn schedule(cx: &Context) -> Finding {
-    // systemd 219 shows no timer's schedule as a property.
-    let files = match systemd::systemctl(cx, &["cat", TIMER]) {
-        Ok(files) => files,
+    let properties = "TimersCalendar,TimersMonotonic,AccuracyUSec,RandomizedDelayUSec";
+    let answer = match systemd::systemctl(cx, &["show", "--property", properties, TIMER]) {
+        Ok(answer) => answer,
         Err(error) => return unanswered(TIMER, &error),
     };
-    let remedy = format!(
-        "remove what overrides /usr/lib/systemd/system/{TIMER}.d/aligned-timer.conf; `systemctl cat {TIMER}` shows it"
-    );
-    let found = effective_schedule(&files);
-    if found == effective_schedule(ALIGNED) {
-        ok("every node ticks at the start of the minute")
-    } else {
-        warning(
-            format_args!(
-                "the schedule is not the aligned one, so ticks can slow a large MPI job: {}",
-                found.join(" ")
-            ),
-            remedy,
-        )
+    // A trigger is `TimersCalendar={ OnCalendar=daily ; next_elapse=... }`.
+    let found: BTreeSet<_> = answer
+        .lines()
+        .map(|line| line.split(['{', ';']).nth(1).unwrap_or(line).trim())
+        .collect();
+    if !found.iter().any(|setting| setting.starts_with("On")) {
+        return ok("the schedule was not checked, because this systemd does not show it");
     }
-}
-
-/// The lines of a timer's files that say when it fires, once systemd has merged them.
-fn effective_schedule(files: &str) -> Vec<&str> {
-    let (mut triggers, mut accuracy, mut delay) = (Vec::new(), None, None);
-    for line in files.lines().map(str::trim) {
-        match line.split_once('=') {
-            Some(("AccuracySec", _)) => accuracy = Some(line),
-            Some(("RandomizedDelaySec", value)) => delay = (value != "0").then_some(line),
-            Some((key, "")) if key.starts_with("On") => triggers.clear(),
-            Some((key, _)) if key.starts_with("On") => triggers.push(line),
-            _ => {}
-        }
+    if found == ALIGNED.into() {
+        return ok("every node ticks at the start of the minute");
     }
-    triggers.into_iter().chain(accuracy).chain(delay).collect()
+    warning(
+        format_args!(
+            "the schedule is not the aligned one, so ticks can slow a large MPI job: {}",
+            Vec::from_iter(found).join(", ")
+        ),
+        format_args!(
+            "remove what overrides /usr/lib/systemd/system/{TIMER}.d/aligned-timer.conf; `systemctl cat {TIMER}` shows it"
+        ),
+    )
 }
 
 pub fn no_timer(cx: &Context) -> Finding {

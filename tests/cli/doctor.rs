@@ -4,18 +4,22 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+/// As systemd 252 shows the packages' timer.
+const ALIGNED: &str = "TimersMonotonic={ OnUnitActiveUSec=1min 10s ; next_elapse=0 }
+TimersCalendar={ OnCalendar=*-*-* *:*:00 ; next_elapse=Wed 2026-12-30 05:13:00 UTC }
+TimersCalendar={ OnCalendar=*-*-* *:*:00 UTC ; next_elapse=Wed 2026-12-30 05:13:00 UTC }
+AccuracyUSec=1us
+RandomizedDelayUSec=0
+";
+
 fn healthy() -> Node {
     let node = Node::with_applied("v1");
     node.mkdir("run/systemd/system");
     node.script(
         "bin/systemctl",
-        r#"[ $1 != cat ] || exec /bin/cat timer drop-in; read -r answer <"$3"; echo "$3=$answer""#,
+        r#"case $3 in Timers*) exec /bin/cat schedule ;; esac; read -r answer <"$3"; echo "$3=$answer""#,
     );
-    node.write(
-        "timer",
-        include_str!("../../units/pcluster-check-update.timer"),
-    );
-    node.write("drop-in", include_str!("../../units/aligned-timer.conf"));
+    node.write("schedule", ALIGNED);
     node.write("ActiveState", "active\n");
     runs_program(&node, PROGRAM);
     node
@@ -181,24 +185,28 @@ fn old_reports_are_pointed_out_and_their_removal_is_logged() {
 #[test]
 fn a_schedule_other_than_the_aligned_one_is_warned_of() {
     let node = healthy();
-    let aligned = node.read("drop-in");
-    for (drop_in, detail) in [
-        (String::new(), "not the aligned one"),
+    for (schedule, result, detail) in [
+        (ALIGNED.to_owned(), "ok", "start of the minute"),
         (
-            format!("{aligned}RandomizedDelaySec=30"),
-            "RandomizedDelaySec=30",
+            ALIGNED.replace("USec=0", "USec=30s"),
+            "warning",
+            "RandomizedDelayUSec=30s",
         ),
         (
-            "OnActiveSec=\nOnCalendar=*-*-* *:*:00\nAccuracySec=1us\n".to_owned(),
+            ALIGNED.replace("00 UTC ;", "00 ;"),
+            "warning",
             "not the aligned one",
         ),
+        (
+            "TimersMonotonic={ OnActiveUSec=1min ; next_elapse=0 }\nAccuracyUSec=20s\n".to_owned(),
+            "warning",
+            "OnActiveUSec=1min",
+        ),
+        ("AccuracyUSec=1us\n".to_owned(), "ok", "not checked"),
     ] {
-        node.write("drop-in", drop_in);
-        let warnings = graded(&doctor(&node).exits(0), "warning");
-        let schedule = warnings
-            .iter()
-            .find(|check| check["name"] == "schedule")
-            .unwrap();
-        assert_has(schedule["detail"].as_str().unwrap(), detail);
+        node.write("schedule", schedule);
+        let check = doctor(&node).exits(0).doctor_check("schedule");
+        assert_eq!(check["result"], result);
+        assert_has(check["detail"].as_str().unwrap(), detail);
     }
 }

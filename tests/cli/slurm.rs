@@ -379,6 +379,22 @@ fn doctor_and_fleet_name_what_the_hooks_lack() {
     head.run(&["fleet"])
         .prints("during_jobs differs: it is update on n2, and wait on n1.");
 
+    for (lines, result) in [
+        ("Prolog=/opt/site/prolog.sh", "warning"),
+        (
+            "Prolog=/opt/slurm/etc/scripts/prolog.d/*\nEpilog=/opt/slurm/etc/scripts/epilog.d/*.sh",
+            "warning",
+        ),
+        ("Prolog=/opt/slurm/etc/scripts/*", "warning"),
+        (
+            "Prolog=/opt/slurm/etc/scripts/prolog.d/*\nProlog=/opt/site/prolog.sh",
+            "ok",
+        ),
+        ("epilog=\"/opt/slurm/etc/scripts/epilog.d/50-update\"", "ok"),
+    ] {
+        head.write(CONF, format!("PrologFlags=Alloc\n{lines}\n"));
+        assert_has(&verdict(), &format!("\"{result}\""));
+    }
     head.write(CONF, "");
     assert_has(&verdict(), "CustomSlurmSettings: [{PrologFlags: Alloc}]");
 }

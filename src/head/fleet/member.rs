@@ -159,6 +159,10 @@ impl Member {
         self.has_reported_failure && !self.is(State::Silent)
     }
 
+    pub fn has_job(&self) -> bool {
+        self.in_slurm.has_job || self.status.jobs_running
+    }
+
     pub fn is_gone(&self) -> bool {
         self.status.state == State::Silent && self.is_long_silent
     }

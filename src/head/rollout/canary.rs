@@ -1,10 +1,11 @@
 //! Which node is the canary, and whether it has succeeded.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use crate::cluster::gate::{Canary, names};
-use crate::cluster::status::State;
+use crate::cluster::hostlist;
+use crate::cluster::status::{HeldBy, State};
 use crate::common::node_name::NodeName;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::slurm_nodes::Absence;
@@ -58,7 +59,7 @@ impl CanaryState {
                 Stage::Failed if self.spent.contains(name) || canaries.contains(name) => {
                     return Err(format!("the canary {name} failed"));
                 }
-                Stage::Working | Stage::Done if canaries.contains(name) => {
+                Stage::Working | Stage::Owing | Stage::Done if canaries.contains(name) => {
                     _ = self.begun.insert(name.clone(), *stage)
                 }
                 _ => {}
@@ -77,9 +78,10 @@ impl CanaryState {
             .drained_before
             .as_ref()
             .is_some_and(|drained| drained.contains(name));
-        let has_begun =
-            begun.is_some() || matches!(node.answer, Some(State::Applying | State::UpToDate));
-        let is_new = (begun == Some(&Stage::Done) && stage == Stage::Waiting)
+        let has_begun = begun.is_some()
+            || matches!(node.answer, Some(State::Applying | State::UpToDate))
+            || stage == Stage::Owing;
+        let is_new = (matches!(begun, Some(Stage::Done | Stage::Owing)) && stage == Stage::Waiting)
             || (begun.is_some()
                 && (stage == Stage::Adopted
                     || (stage == Stage::Failed && node.status.attempts == 0)));
@@ -116,7 +118,8 @@ impl CanaryState {
             && !stages
                 .iter()
                 .any(|stage| matches!(stage, Stage::Waiting | Stage::Awaited));
-        if is_settled && stages.contains(&Stage::Done) {
+        let must_wait = canary.is_given && stages.contains(&Stage::Owing);
+        if is_settled && stages.contains(&Stage::Done) && !must_wait {
             canary.has_passed = now.saturating_sub(*self.succeeded_at.get_or_insert(now)) >= soak;
             return Ok(());
         }
@@ -131,10 +134,29 @@ impl CanaryState {
             ));
         }
         if !canary.is_given && is_settled {
-            canary.nodes = self
-                .choose(nodes)?
-                .map(NodeName::to_string)
-                .unwrap_or_default();
+            let owing = nodes.iter().filter(|(node, stage)| {
+                *stage == Stage::Owing && canaries.contains(&node.status.node)
+            });
+            let owing: Vec<_> = owing.map(|(node, _)| *node).collect();
+            let chosen = if owing.is_empty() {
+                self.choose(nodes)?
+            } else {
+                // A job may hold a mend for days, so an idle node tries the version too.
+                let is_under_jobs = owing
+                    .iter()
+                    .all(|node| node.status.held_by == Some(HeldBy::Job));
+                let idle = nodes
+                    .iter()
+                    .filter(|(node, _)| is_under_jobs && !node.has_job());
+                self.choose(&idle.copied().collect::<Vec<_>>())
+                    .unwrap_or_default()
+            };
+            let all: BTreeSet<_> = owing
+                .iter()
+                .map(|node| &node.status.node)
+                .chain(chosen)
+                .collect();
+            canary.nodes = hostlist::fold(all).join(",");
         }
         Ok(())
     }
@@ -153,7 +175,7 @@ impl CanaryState {
         let rank = |node: &&Member| {
             (
                 node.status.is_login_node(),
-                node.in_slurm.has_job || node.status.jobs_running,
+                node.has_job(),
                 !node.status.node.as_str().contains("-st-"),
             )
         };

@@ -111,7 +111,11 @@ impl<'a> Driver<'a> {
         self.wait_out(
             match poll_error.or(gate_file::require_usable(cx, &read).err()) {
                 Some(error) => Some(error.to_string()),
-                None => is_empty.then(|| "the trigger is empty or gone".to_owned()),
+                None if is_empty => Some("the trigger is empty or gone".to_owned()),
+                None => after
+                    .as_ref()
+                    .zip(fleet.as_ref())
+                    .and_then(|(gate, fleet)| narration::owing_canary(gate, fleet)),
             },
         );
         if let Some(fleet) = fleet

@@ -33,13 +33,10 @@ pub fn shut(
         Some(gate) if gate.version.is_some() && before.version.is_none() => Some(gate),
         _ => read.governing(),
     };
-    if may_replace_halted
-        && let Some(halted) = read.governing()
-        && halted.halted.is_some()
-        && halted.version.is_some()
-    {
-        gate.take_over(halted);
-    } else if let Some(open) = open
+    let replaces_halted =
+        may_replace_halted && read.governing().is_some_and(|open| open.halted.is_some());
+    if let Some(open) = open
+        && !replaces_halted
         && (gate.version.is_none() || is_published || before.version.is_none())
     {
         return Err(Error::Usage(format!(
@@ -54,7 +51,10 @@ pub fn shut(
         )));
     }
     prepare()?;
-    (gate.before, gate.holds_before) = (before, open.is_some());
+    gate.before = before;
+    if let Some(open) = open {
+        gate.take_over(&read.bound(open));
+    }
     write(cx, &gate)?;
     if let Some(version) = &gate.version {
         trigger::replace(cx, version)?;
@@ -142,11 +142,14 @@ pub fn publish(cx: &Context, version: &Version) -> Result<Option<Version>> {
     }
     // In the other order, the gated version would be open to all for a moment.
     let replaced = trigger::replace(cx, version)?;
-    // An unreadable gate would hold up even a rollback. One that still waits for its version stays.
-    if read.file.is_err()
-        || read.gate().is_some_and(|gate| gate.version.is_some())
-        || read.governing().is_some()
-    {
+    let stays = |gate: &Gate| {
+        let awaits_next =
+            gate.version.is_none() && (read.ahead().is_some() || read.governing().is_none());
+        (awaits_next && gate.rollback_version.as_ref() != Some(version))
+            || gate.halt_of(version).is_some()
+    };
+    // An unreadable gate would hold up even a rollback.
+    if read.file != Ok(None) && !read.gate().is_some_and(stays) {
         remove(cx)?;
     }
     Ok(replaced)

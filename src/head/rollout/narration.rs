@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::cluster::dna;
-use crate::cluster::gate::Gate;
+use crate::cluster::gate::{Gate, names};
+use crate::cluster::status::Status;
 use crate::common::context::Context;
 use crate::common::version::Version;
+use crate::head::fleet::member::Member;
 use crate::head::fleet::{Fleet, screen};
 use crate::head::rollout::pass::End;
+use crate::head::rollout::stage::Stage;
 use crate::sys::text::counted;
 
 pub fn steps(before: &Gate, after: &Gate) -> Vec<String> {
@@ -15,7 +18,9 @@ pub fn steps(before: &Gate, after: &Gate) -> Vec<String> {
     if after.canary.has_passed && !before.canary.has_passed {
         steps.push("The canary has succeeded".to_owned());
     }
-    if !before.canary.nodes.is_empty() && before.canary.nodes != after.canary.nodes {
+    if before.canary.nodes != after.canary.nodes
+        && !names(&before.canary.nodes).is_subset(&names(&after.canary.nodes))
+    {
         steps.push(format!("{} is no longer the canary", before.canary.nodes));
     }
     if after.admitted != before.admitted {
@@ -50,20 +55,31 @@ pub fn end(end: &End, version: Option<&Version>) -> String {
             reason.as_deref().unwrap_or("the rollout was halted")
         ),
         End::Superseded(by) => format!(
-            "The gate is removed, because {version} was replaced by {by}, which is not gated. Next: `fleet wait`, and `fleet history` for the cause"
+            "{by} was published in the place of {version}, so the gate is removed, and every node applies {by}. Next: `fleet wait`, and `fleet history` for the cause"
         ),
         End::Expired => "The next version has not come in time, so its gate is removed".to_owned(),
     }
 }
 
+/// Why the canary has not succeeded, although it has applied the version.
+pub fn owing_canary(gate: &Gate, fleet: &Fleet) -> Option<String> {
+    let canaries = (!gate.canary.has_passed).then(|| names(&gate.canary.nodes))?;
+    let is_owing = |node: &&Member| {
+        canaries.contains(&node.status.node)
+            && Stage::of(node, gate.version.as_ref()) == Stage::Owing
+    };
+    let Status { node, reason, .. } = &fleet.nodes.iter().find(is_owing)?.status;
+    let reason = reason.as_ref()?;
+    Some(format!(
+        "the canary {node} lacks a mount ({reason}). `rollout release` updates every node all the same"
+    ))
+}
+
 pub fn tally(fleet: &Fleet) -> String {
-    let has_it = fleet.expected().filter(|node| {
-        node.status.has_version_and_mounts() || (node.answer.is_some() && node.status.owes_mounts)
-    });
     format!(
         "The version is on {} of {}.",
-        has_it.count(),
-        counted(fleet.expected().count(), "node")
+        fleet.done(),
+        counted(fleet.size(), "node")
     )
 }
 
@@ -74,7 +90,7 @@ pub fn advice(cx: &Context, gate: &Gate, fleet: Option<&Fleet>) -> String {
         fleet.is_some_and(|fleet| fleet.nodes.iter().any(|node| node.status.mounts.is_some()));
     let is_stock =
         cx.settings.action().is_parallelclusters() && dna::read_or_empty(cx).is_head_node();
-    let back = match &gate.before.version {
+    let back = match gate.version_to_go_back_to() {
         _ if gate.version.is_none() => return "The gate stays shut for the next version. Next: `rollout resume` to go on, or `rollout release` to remove it.".to_owned(),
         Some(before) if !runs_chef && !is_stock => format!("`publish --force {before}`"),
         _ => "`pcluster update-cluster` with the earlier configuration, unless ParallelCluster rolls back by itself".to_owned(),

@@ -58,7 +58,14 @@ impl Driving {
         if let (Some(own), Some(other)) = (&self.version, read.published())
             && own != other
         {
-            return (Change::Remove, Some(End::Superseded(other.clone())));
+            return match read.governing() {
+                // A version that was halted has come back.
+                Some(gate) => (
+                    Change::Write(Box::new(gate.clone())),
+                    Some(End::Halted(Some(format!("{other} was halted before")))),
+                ),
+                None => (Change::Remove, Some(End::Superseded(other.clone()))),
+            };
         }
         let Some(stored) = read.gate() else {
             // An unmounted directory has no gate either, and no trigger.
@@ -77,7 +84,7 @@ impl Driving {
         {
             return (Change::Remove, Some(End::Superseded(back.clone())));
         }
-        let mut gate = bound(read, stored);
+        let mut gate = read.bound(stored);
         self.version.clone_from(&gate.version);
         let fleet = fleet.filter(|fleet| {
             fleet.publish.trigger.version == self.version
@@ -121,30 +128,13 @@ pub fn leave(read: &GateRead, gives_up_waiting: bool) -> Change {
         {
             Change::Remove
         }
-        Some(gate) => change(gate, bound(read, gate)),
+        Some(gate) => change(gate, read.bound(gate)),
         None => Change::Keep,
     }
 }
 
 fn give_up_waiting(gate: &Gate) -> Change {
     gate.replaced.clone().map_or(Change::Remove, Change::Write)
-}
-
-/// Once its version has come, a gate holds that one alone, and for as long as it takes.
-fn bound(read: &GateRead, gate: &Gate) -> Gate {
-    match read
-        .published()
-        .filter(|version| Some(*version) != gate.before.version.as_ref())
-    {
-        Some(new) if gate.version.as_ref().is_none_or(|own| own == new) => Gate {
-            version: Some(new.clone()),
-            holds_before: false,
-            lasts: None,
-            replaced: None,
-            ..gate.clone()
-        },
-        _ => gate.clone(),
-    }
 }
 
 fn change(stored: &Gate, wanted: Gate) -> Change {

@@ -15,6 +15,8 @@ const UPDATE_LASTS: Duration = Duration::from_mins(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Done,
+    /// It has applied the version, and lacks a mount whose mend has not begun.
+    Owing,
     /// It booted with the version, and so has not tried the update.
     Adopted,
     Failed,
@@ -62,7 +64,12 @@ impl Stage {
             };
         }
         if matches!(answer, Some(State::Pending | State::Paused)) && status.owes_mounts {
-            return Self::Done;
+            let lacks_mount = status
+                .mounts
+                .iter()
+                .flatten()
+                .any(|mount| mount.status.is_serious());
+            return if lacks_mount { Self::Owing } else { Self::Done };
         }
         if answer == Some(State::Applying) && has_vanished {
             let is_scaled_down = matches!(

@@ -82,7 +82,11 @@ fn advance(
     let (mut kept, mut taken, mut waiting) = (BTreeSet::new(), 0, Vec::new());
     for &(node, stage) in &nodes {
         let name = &node.status.node;
-        if admitted.contains(name) && !matches!(stage, Stage::Done | Stage::Adopted | Stage::Failed)
+        if admitted.contains(name)
+            && !matches!(
+                stage,
+                Stage::Done | Stage::Owing | Stage::Adopted | Stage::Failed
+            )
         {
             taken += 1;
             if driver_state.renew_slot(node, stage, now) {
@@ -173,7 +177,7 @@ impl DriverState {
                     .insert(status.node.clone(), status.boot_id.clone());
                 false
             }
-            Stage::Done | Stage::Held | Stage::Gone => {
+            Stage::Done | Stage::Owing | Stage::Held | Stage::Gone => {
                 self.started_in.remove(&status.node);
                 false
             }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
+use crate::cluster::slurm_conf::SlurmConf;
 use crate::cluster::status::{State, Status};
-use crate::cluster::{dna, prolog_flags, refusals, slurm};
+use crate::cluster::{dna, refusals, slurm};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::flags::SettingFlags;
@@ -200,7 +201,7 @@ impl<'a> Prolog<'a> {
     fn obstacle_to_waiting(&self) -> Option<String> {
         let may_be_in_mid_job =
             "so the job may already be running, and is neither delayed nor refused";
-        match slurm::runs_prologs_at_allocation(self.cx) {
+        match slurm::read_conf(self.cx).map(|conf| conf.runs_prologs_at_allocation()) {
             Ok(true) => self
                 .is_timer_stopped()
                 .then(|| format!("{TIMER} is not active")),
@@ -217,7 +218,7 @@ impl<'a> Prolog<'a> {
     fn prepare_refusal(&self, publish: &Trigger) -> Option<String> {
         // slurm.conf may have been changed since slurmctld read it.
         match slurm::ask(self.cx, "scontrol", &["show", "config"]) {
-            Ok(answer) if prolog_flags::in_answer(&answer) => {}
+            Ok(answer) if SlurmConf::parse(&answer).runs_prologs_at_allocation() => {}
             Ok(_) => return Some("slurmctld runs without PrologFlags=Alloc".to_owned()),
             Err(error) => {
                 return Some(format!(

@@ -1,7 +1,8 @@
-//! Whether Slurm runs a prolog when it allocates the node, and not at the job's first step there.
+//! Slurm's settings for its hooks, from `slurm.conf` or from `scontrol show config`.
 
-use std::collections::VecDeque;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use crate::sys::text::BYTE_ORDER_MARK;
 
@@ -18,41 +19,57 @@ const MOST_FILES: usize = 1000;
 
 pub const REMEDY: &str = "while no job with several nodes runs, set `CustomSlurmSettings: [{PrologFlags: Alloc}]`, without DeferBatch, in the cluster's configuration";
 
-/// `read` gives the text of `slurm.conf` at `path`, and of the files that it includes. The last setting wins.
-pub fn in_files<E>(path: &Path, read: impl Fn(&Path) -> Result<String, E>) -> Result<bool, E> {
-    let mut pending = VecDeque::from(lines(&read(path)?));
-    let (mut files, mut cluster_name, mut is_set) = (1, String::new(), false);
-    while files < MOST_FILES
-        && let Some(line) = pending.pop_front()
-    {
-        let mut words = line.split_whitespace();
-        if words
-            .next()
-            .is_some_and(|word| word.eq_ignore_ascii_case("include"))
-            && let Some(name) = words.next()
-        {
-            let included = read(
-                &path
-                    .with_file_name("")
-                    .join(name.replace("%c", &cluster_name)),
-            )?;
-            for line in lines(&included).into_iter().rev() {
-                pending.push_front(line);
-            }
-            files += 1;
-        } else {
-            is_set = in_line(&line).unwrap_or(is_set);
-            cluster_name = value_of("ClusterName", &line)
-                .unwrap_or(cluster_name)
-                .to_lowercase();
-        }
-    }
-    Ok(is_set)
-}
+/// The lines of Slurm's configuration, in the order in which it reads them.
+#[derive(Serialize, Deserialize)]
+pub struct SlurmConf(Vec<String>);
 
-/// From `scontrol show config`.
-pub fn in_answer(text: &str) -> bool {
-    text.lines().find_map(in_line).unwrap_or(false)
+impl SlurmConf {
+    pub fn parse(text: &str) -> Self {
+        Self(lines(text))
+    }
+
+    /// `read` gives the text of `slurm.conf` at `path`, and of the files that it includes.
+    pub fn of_files<E>(path: &Path, read: impl Fn(&Path) -> Result<String, E>) -> Result<Self, E> {
+        let (mut conf, mut pending, mut files) = (Self(Vec::new()), lines(&read(path)?), 1);
+        pending.reverse();
+        while files < MOST_FILES
+            && let Some(line) = pending.pop()
+        {
+            let mut words = line.split_whitespace();
+            if words
+                .next()
+                .is_some_and(|word| word.eq_ignore_ascii_case("include"))
+                && let Some(name) = words.next()
+            {
+                let cluster_name = conf.values("ClusterName").pop().unwrap_or_default();
+                let included = path
+                    .with_file_name("")
+                    .join(name.replace("%c", &cluster_name.to_lowercase()));
+                pending.extend(lines(&read(&included)?).into_iter().rev());
+                files += 1;
+            } else {
+                conf.0.push(line);
+            }
+        }
+        Ok(conf)
+    }
+
+    pub fn values(&self, key: &str) -> Vec<String> {
+        self.0
+            .iter()
+            .filter_map(|line| value_of(key, line))
+            .collect()
+    }
+
+    /// Whether Slurm runs a prolog when it allocates the node, and not at the job's first step there.
+    pub fn runs_prologs_at_allocation(&self) -> bool {
+        let flags = self.values("PrologFlags").pop().unwrap_or_default();
+        flags.split(',').any(|flag| {
+            AT_ALLOCATION
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(flag))
+        })
+    }
 }
 
 fn lines(text: &str) -> Vec<String> {
@@ -64,15 +81,6 @@ fn lines(text: &str) -> Vec<String> {
         .lines()
         .map(str::to_owned)
         .collect()
-}
-
-fn in_line(line: &str) -> Option<bool> {
-    let flags = value_of("PrologFlags", line)?;
-    Some(flags.split(',').any(|flag| {
-        AT_ALLOCATION
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(flag))
-    }))
 }
 
 fn value_of(wanted: &str, line: &str) -> Option<String> {
@@ -91,7 +99,7 @@ mod tests {
     #[test]
     fn the_last_setting_wins_through_includes() {
         let read = |text: &str| {
-            in_files("/etc/slurm.conf".as_ref(), |path| {
+            SlurmConf::of_files("/etc/slurm.conf".as_ref(), |path| {
                 match path.to_str().unwrap() {
                     "/etc/slurm.conf" => Ok(text.to_owned()),
                     "/etc/pcluster/on.conf" => {
@@ -100,6 +108,7 @@ mod tests {
                     _ => Err(()),
                 }
             })
+            .map(|conf| conf.runs_prologs_at_allocation())
         };
         for (text, expected) in [
             ("\u{feff}PrologFlags=Alloc", Ok(true)),
@@ -116,6 +125,7 @@ mod tests {
         ] {
             assert_eq!(read(text), expected, "{text}");
         }
+        let in_answer = |text| SlurmConf::parse(text).runs_prologs_at_allocation();
         assert!(
             in_answer("PrologFlags             = Alloc,Contain\n")
                 && !in_answer("PrologFlags = (null)")
