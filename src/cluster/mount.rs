@@ -3,13 +3,15 @@
 use std::fmt;
 
 use anstyle::Style;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::common::output;
 use crate::sys::text::shorten;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum MountStatus {
     Ok,
     Ignored,
@@ -47,12 +49,6 @@ impl MountStatus {
     /// A job would not find its files.
     pub fn is_serious(self) -> bool {
         matches!(self, Self::Missing | Self::Wrong)
-    }
-}
-
-impl fmt::Display for MountStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

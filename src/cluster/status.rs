@@ -6,6 +6,7 @@ use std::time::Duration;
 use anstyle::Style;
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::dna::Dna;
@@ -23,9 +24,21 @@ use crate::sys::time::Timestamp;
 /// In the order of `fleet`'s table. A report has one of the first five, and must never have another:
 /// an older head node would call the whole report unreadable.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ValueEnum,
+    Display,
 )]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum State {
     UpToDate,
     Applying,
@@ -211,12 +224,6 @@ impl State {
             Self::Applying | Self::Pending | Self::Paused | Self::Silent => output::WAITING,
             Self::Failed | Self::Unknown | Self::Unreadable => output::BAD,
         }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -1,15 +1,15 @@
 //! Why an attempt or a mend failed, as records and reports store it.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::Timestamp;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum FailureKind {
     Action,
     Timeout,
@@ -21,12 +21,6 @@ pub enum FailureKind {
     /// From a later release.
     #[serde(untagged)]
     Other(String),
-}
-
-impl fmt::Display for FailureKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 pub const MAX_REASON_BYTES: usize = 1024;

@@ -2,41 +2,29 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::common::json::Format;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Hold {
     Pause(Pause),
+    #[display("held by a running job")]
     Job,
+    #[display("held by a rollout")]
     Rollout,
     /// With the cause. A gate that cannot be read holds every node.
+    #[display("held by a rollout: {_0}")]
     UnreadableGate(String),
     /// A new node has booted from launch templates that are ahead of the trigger.
+    #[display("held until the version that this node booted with is published")]
     Publish,
     /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
+    #[display("waiting to unmount a filesystem that an update removed: {_0}")]
     Mount(Sensitive),
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Pause(pause) => pause.fmt(f),
-            Self::Job => f.write_str("held by a running job"),
-            Self::Mount(cause) => write!(
-                f,
-                "waiting to unmount a filesystem that an update removed: {cause}"
-            ),
-            Self::Publish => {
-                f.write_str("held until the version that this node booted with is published")
-            }
-            Self::Rollout => f.write_str("held by a rollout"),
-            Self::UnreadableGate(cause) => write!(f, "held by a rollout: {cause}"),
-        }
-    }
 }
 
 /// What a rollout's gate says to a node that has not started the published version.

@@ -1,9 +1,9 @@
 //! A node's name, which is also its report's file name.
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::text::shorten;
@@ -12,7 +12,7 @@ use crate::sys::text::shorten;
 pub const MAX_BYTES: usize = 240;
 
 /// Safe as a file name and inside a host list. Names sort naturally: `n2` before `n10`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
 pub struct NodeName(String);
 
@@ -55,12 +55,6 @@ impl FromStr for NodeName {
 
     fn from_str(name: &str) -> Result<Self, NotANodeName> {
         name.to_owned().try_into()
-    }
-}
-
-impl fmt::Display for NodeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -56,10 +57,12 @@ impl TryFrom<String> for DuringJobs {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Display)]
 #[serde(try_from = "serde_json::Value")]
 pub enum Action {
+    #[display("{}", _0.display())]
     Program(PathBuf, Vec<String>),
+    #[display("builtin")]
     Builtin,
 }
 
@@ -68,15 +71,6 @@ impl Action {
         match self {
             Self::Program(program, _) => paths::is_stock_action(program),
             Self::Builtin => true,
-        }
-    }
-}
-
-impl std::fmt::Display for Action {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Program(program, _) => program.display().fmt(f),
-            Self::Builtin => f.write_str("builtin"),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A version, as the trigger and the checkpoint hold it.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::text::BYTE_ORDER_MARK;
@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 1024;
 pub const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 /// Opaque text: one trimmed line without control characters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
 pub struct Version(String);
 
@@ -70,12 +70,6 @@ impl TryFrom<String> for Version {
 
     fn try_from(text: String) -> Result<Self, NotAVersion> {
         text.parse()
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
+
 use crate::sys::text::shorten;
 
 /// `fs-1:/`, `127.0.0.1:/`, `svm-2.fs-1.example:/volume`, `10.0.0.1@tcp:/name` or `/dev/nvme1n1`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Display)]
+#[display("{}", shorten(text, 200))]
 pub struct Device {
     pub server: String,
     pub is_lustre: bool,
@@ -58,12 +61,6 @@ impl Device {
         let first_label = |device: &Self| device.server.split('.').next().map(str::to_owned);
         (self.is_lustre, &self.volume) == (mounted.is_lustre, &mounted.volume)
             && (mounted.is_anonymous() || first_label(self) == first_label(mounted))
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&shorten(&self.text, 200))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The checkpoint, in the form that the stock script reads and writes too.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::common::context::Context;
@@ -12,12 +12,16 @@ use crate::common::version::{MAX_FILE_BYTES, Version};
 use crate::sys::atomic::{self, Staged};
 use crate::sys::{file, worker};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 pub enum Checkpoint {
     #[default]
+    #[display("does not exist")]
     Absent,
+    #[display("is empty")]
     Empty,
+    #[display("holds no version: {_0}")]
     Garbage(String),
+    #[display("holds {_0}")]
     Holds(Version),
 }
 
@@ -80,15 +84,4 @@ pub fn empty(cx: &Context) -> Result<()> {
     atomic::create_parents(path)
         .and_then(|()| atomic::PUBLIC.replace(path, b""))
         .map_err(Error::local("empty the checkpoint", path))
-}
-
-impl fmt::Display for Checkpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Absent => f.write_str("does not exist"),
-            Self::Empty => f.write_str("is empty"),
-            Self::Garbage(cause) => write!(f, "holds no version: {cause}"),
-            Self::Holds(version) => write!(f, "holds {version}"),
-        }
-    }
 }

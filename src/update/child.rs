@@ -1,12 +1,12 @@
 //! The supervised child, in which an action or a mend runs.
 
-use std::fmt;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use derive_more::Display;
 use nix::poll::PollFlags;
 use serde::{Deserialize, Serialize};
 use wait_timeout::ChildExt;
@@ -29,23 +29,29 @@ const CHUNK_BYTES: usize = 64 << 10;
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// How an action or a mend ended. Signals are given by name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 pub enum Ending {
+    #[display("exited with status {_0}")]
     Exited(i32),
+    #[display("was killed by {_0}")]
     Killed(String),
+    #[display("could not start: {_0}")]
     NotStarted(String),
     /// A step of the built-in action or of a mend failed, so the child exited with status 1.
-    StepFailed {
-        cause: String,
-        is_chef: bool,
-    },
+    #[display("exited with status 1")]
+    StepFailed { cause: String, is_chef: bool },
     /// The action succeeded, but its script is owed and may not run now, for this reason.
+    #[display("skipped OnNodeUpdated, because {_0}")]
     ScriptWithheld(String),
+    #[display("timed out after {}", format_duration(*_0))]
     TimedOut(Duration),
+    #[display("was interrupted by {_0}")]
     Interrupted(String),
     /// It gave way to this new version.
+    #[display("was stopped, because {_0} has been published")]
     Superseded(Version),
     /// The tick that watched it was killed.
+    #[display("was interrupted and never finished")]
     NeverFinished,
 }
 
@@ -222,23 +228,5 @@ impl Ending {
             "action"
         };
         format!("{subject} {self}")
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exited(code) => write!(f, "exited with status {code}"),
-            Self::StepFailed { .. } => f.write_str("exited with status 1"),
-            Self::ScriptWithheld(why) => write!(f, "skipped OnNodeUpdated, because {why}"),
-            Self::Killed(signal) => write!(f, "was killed by {signal}"),
-            Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
-            Self::TimedOut(limit) => write!(f, "timed out after {}", format_duration(*limit)),
-            Self::Interrupted(signal) => write!(f, "was interrupted by {signal}"),
-            Self::Superseded(version) => {
-                write!(f, "was stopped, because {version} has been published")
-            }
-            Self::NeverFinished => f.write_str("was interrupted and never finished"),
-        }
     }
 }

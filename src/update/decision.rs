@@ -1,6 +1,6 @@
 //! The decision table: what one pass of a tick does.
 
-use std::fmt;
+use derive_more::Display;
 
 use crate::common::hold::{GateAnswer, Hold};
 use crate::common::version::Version;
@@ -22,42 +22,58 @@ pub enum Goal {
     Report,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Decision {
     Start(Work),
+    #[display("adopt {_0}, because the node booted with it")]
     Adopt(Version),
     Rest(Rest),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Work {
+    #[display("run the action for {_0}, because {_1}")]
     Update(Version, Why),
+    #[display("mend the mounts")]
     Mend,
 }
 
 /// Why an update runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Why {
+    #[display("--force was given")]
     Forced,
     Unproven(&'static str),
+    #[display("the last attempt never finished")]
     Unfinished,
+    #[display("the last attempt did not succeed, and its retry is due")]
     Retry,
+    #[display("the trigger differs from the checkpoint")]
     Differs,
 }
 
 /// Why a pass starts nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Rest {
+    #[display("do nothing, because the trigger or the checkpoint cannot be read")]
     Unreadable,
+    #[display("do nothing, because nothing is published")]
     NothingPublished,
+    #[display("do nothing, because the node is up to date with {_0}")]
     UpToDate(Version),
+    #[display("wait, because the bootstrap's last Chef run, finalize, is still running")]
     AwaitFinalize,
+    #[display("do nothing, because updates are {_0}")]
     Held(Hold),
+    #[display("do nothing, because the mend is {_0}")]
     MendHeld(Hold),
     /// A mend cannot start, or has failed and is not yet due again. Running the action would change nothing.
+    #[display("do nothing, because a mount is wrong and no mend can start now")]
     MountsWrong,
+    #[display("wait, because the last attempt failed and its retry is not due until {_0}")]
     RetryNotDue(Timestamp),
     /// Work may be due, but not in this tick.
+    #[display("leave the rest to the next tick")]
     Postponed,
 }
 
@@ -178,60 +194,6 @@ impl Work {
         match self {
             Self::Update(..) => Rest::Held(hold),
             Self::Mend => Rest::MendHeld(hold),
-        }
-    }
-}
-
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Start(work) => work.fmt(f),
-            Self::Adopt(version) => write!(f, "adopt {version}, because the node booted with it"),
-            Self::Rest(rest) => rest.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Update(version, why) = self else {
-            return f.write_str("mend the mounts");
-        };
-        let why = match why {
-            Why::Unproven(doubt) => doubt,
-            Why::Forced => "--force was given",
-            Why::Unfinished => "the last attempt never finished",
-            Why::Retry => "the last attempt did not succeed, and its retry is due",
-            Why::Differs => "the trigger differs from the checkpoint",
-        };
-        write!(f, "run the action for {version}, because {why}")
-    }
-}
-
-impl fmt::Display for Rest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreadable => {
-                f.write_str("do nothing, because the trigger or the checkpoint cannot be read")
-            }
-            Self::NothingPublished => f.write_str("do nothing, because nothing is published"),
-            Self::UpToDate(version) => write!(
-                f,
-                "do nothing, because the node is up to date with {version}"
-            ),
-            Self::AwaitFinalize => f.write_str(
-                "wait, because the bootstrap's last Chef run, finalize, is still running",
-            ),
-            Self::Held(hold) => write!(f, "do nothing, because updates are {hold}"),
-            Self::MendHeld(hold) => write!(f, "do nothing, because the mend is {hold}"),
-            Self::MountsWrong => {
-                f.write_str("do nothing, because a mount is wrong and no mend can start now")
-            }
-            Self::RetryNotDue(due) => write!(
-                f,
-                "wait, because the last attempt failed and its retry is not due until {due}"
-            ),
-            Self::Postponed => f.write_str("leave the rest to the next tick"),
         }
     }
 }

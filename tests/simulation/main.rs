@@ -24,35 +24,6 @@ use crate::oracle::{Finding, Rule};
 
 const USUAL_SEEDS: std::ops::Range<u64> = 0..100;
 
-/// Expected until they are fixed.
-const KNOWN_FAULTS: &[&str] = &[
-    "`check --force` exits 0 and has not run",
-    "a canary has succeeded without the version or its mounts",
-    "a halted version starts again",
-    "a hung mount is ok after a heartbeat",
-    "a line has lost the site's option",
-    "a mend does not follow at the next tick",
-    "a mount lacks the site's option",
-    "a new node is taken back to an old publish",
-    "a new version waits for Chef's retries",
-    "a node starts past a gate",
-    "a reboot gives a converged node other mounts",
-    "a rollout holds the mend of the version before",
-    "a text outlives its failure",
-    "a tick's result is missing from the log",
-    "an update waits for the closing sleep",
-    "converged with every node down",
-    "converged without a node that has failed and is down",
-    "converged without a pool's nodes",
-    "converged without a running node",
-    "the fleet does not converge",
-    "the fleet waits for another vendor's node",
-    "the metrics say up-to-date without cause",
-    "the prolog admits a job on a node that lacks the version or a mount",
-    "up-to-date without a mount",
-    "up-to-date without its script",
-];
-
 fn play(history: &History) -> Vec<Finding> {
     let played = panic::catch_unwind(|| {
         let mut cluster = Cluster::new(&history.shape);
@@ -61,9 +32,7 @@ fn play(history: &History) -> Vec<Finding> {
             cluster.judge_fleet();
         }
         cluster.judge_convergence();
-        cluster
-            .findings
-            .retain(|it| !KNOWN_FAULTS.contains(&it.what));
+
         std::mem::take(&mut cluster.findings)
     });
     played.unwrap_or_else(|_| {

@@ -1,6 +1,7 @@
 //! Which nodes Slurm says are running, from `scontrol --oneliner show node` in UTC.
 
 use chrono::NaiveDateTime;
+use derive_more::Display;
 use serde::Serialize;
 
 use crate::common::node_name::NodeName;
@@ -32,8 +33,9 @@ impl SlurmNode {
 }
 
 /// Why a node is not expected to have the version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Absence {
     PoweredDown,
     Booting,
@@ -45,12 +47,6 @@ pub enum Absence {
     /// A login node whose pool is complete without it.
     Replaced,
     Silent,
-}
-
-impl std::fmt::Display for Absence {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// What a rollout needs to know of a node, beyond whether it runs.
