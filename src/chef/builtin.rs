@@ -18,7 +18,6 @@ use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
 use crate::common::error::Error;
 use crate::common::failure::MAX_REASON_BYTES;
-use crate::common::values::Action;
 use crate::common::version::Version;
 use crate::common::{paths, trigger};
 use crate::sys::atomic::{Ownership, Writer};
@@ -61,7 +60,7 @@ fn run_chef(cx: &Context, runner: &Runner) -> Result<(), String> {
     let log = log.read();
     // Another run, whose lock this one waited for, may have failed in the same log.
     let result = match log.own_run() {
-        Some(run) if cx.settings.runs_chef(&Action::Builtin) => run.result(),
+        Some(run) if cx.settings.runs_chef() => run.result(),
         _ => log.result(),
     };
     match (exit, result.fatal) {

@@ -28,8 +28,7 @@ fn run_as_boot_script(cx: &Context, variables: &[(&str, String)]) -> Result<(), 
     let mut config = cluster_config::read(cx, yaml::parse_verbatim)?;
     let (own_pool, mut has_script) = (dna::read_or_empty(cx).pool(), false);
     for pool in cluster_config::login_pools(&mut config) {
-        let name = pool["Name"].as_str().map(|name| name.trim_matches('"'));
-        let is_own = own_pool.is_none() || name == own_pool.as_deref();
+        let is_own = own_pool.is_none() || yaml::text(&pool["Name"]) == own_pool.as_deref();
         if let Some(Value::Object(actions)) = pool.get_mut("CustomActions") {
             let script = actions.remove("OnNodeUpdated").unwrap_or_default();
             has_script |= is_own && script.is_object();

@@ -7,32 +7,15 @@ use crate::cli::definitions::Cli;
 use crate::sys::text::{abridge, escape};
 
 /// The settings that matter to a command other than `check`, beside `--root` and `--config`.
-fn settings_of(command: &str) -> &'static [&'static str] {
+fn settings_of(command: &str) -> &'static str {
     match command {
-        "pause" | "resume" => &["log_file"],
-        "mounts" => &["read_timeout", "node_bootstrap_timeout", "log_file"],
-        "fleet" => &["trigger_file", "read_timeout"],
-        "status" => &[
-            "trigger_file",
-            "read_timeout",
-            "checkpoint_file",
-            "node_name",
-        ],
-        "slurm" => &[
-            "trigger_file",
-            "read_timeout",
-            "checkpoint_file",
-            "node_name",
-            "log_file",
-        ],
-        "doctor" => &[
-            "trigger_file",
-            "read_timeout",
-            "checkpoint_file",
-            "action",
-            "log_file",
-        ],
-        _ => &["trigger_file", "read_timeout", "log_file"],
+        "pause" | "resume" => "log_file",
+        "mounts" => "read_timeout node_bootstrap_timeout log_file",
+        "status" => "trigger_file read_timeout checkpoint_file node_name",
+        "slurm" => "trigger_file read_timeout checkpoint_file node_name log_file",
+        "doctor" => "trigger_file read_timeout checkpoint_file action log_file",
+        "fleet" => "trigger_file read_timeout",
+        _ => "trigger_file read_timeout log_file",
     }
 }
 
@@ -54,10 +37,21 @@ pub fn command() -> Command {
     })
 }
 
-fn show_only(command: Command, shown: &'static [&'static str]) -> Command {
-    let matters = |id: &str| ["root", "config"].contains(&id) || shown.contains(&id);
+fn show_only(command: Command, shown: &'static str) -> Command {
+    let name = command.get_name().to_owned();
     let command = command.mut_args(|argument| {
-        let is_noise = argument.is_global_set() && !matters(argument.get_id().as_str());
+        let id = argument.get_id().as_str();
+        let is_noise = match (argument.get_help_heading(), name.as_str()) {
+            (Some("Settings"), _) => !["root", "config"]
+                .into_iter()
+                .chain(shown.split(' '))
+                .any(|known| known == id),
+            (_, "mounts") => id == "state",
+            (_, "history" | "prune") => {
+                argument.is_global_set() && (id != "json" || name == "prune")
+            }
+            _ => false,
+        };
         argument.hide(is_noise)
     });
     command.mut_subcommands(|subcommand| show_only(subcommand, shown))

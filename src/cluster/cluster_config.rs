@@ -16,8 +16,7 @@ const MAX_BYTES: u64 = 16 << 20;
 pub fn read(cx: &Context, parse: fn(&str) -> Result<Value, String>) -> Result<Value> {
     let path = cx.shared(NAME);
     cx.on_shared("read", &path, || {
-        let bytes = file::read_up_to(file::open(&path)?.0, MAX_BYTES)?;
-        let config = parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)?;
+        let config = parse(&file::read_text(&path, MAX_BYTES)?).map_err(io::Error::other)?;
         Some(config)
             .filter(Value::is_object)
             .ok_or_else(|| io::Error::other("it is not a YAML mapping"))

@@ -108,11 +108,8 @@ pub fn read_or_empty(cx: &Context) -> Dna {
 
 /// An idle tick asks this, so a dna that lacks the word is not parsed.
 pub fn is_of_login_node(cx: &Context) -> bool {
-    let content = file::read(&cx.path(paths::NODE_DNA), MAX_BYTES)
-        .ok()
-        .flatten();
-    content.is_some_and(|content| String::from_utf8_lossy(&content.bytes).contains("\"LoginNode\""))
-        && read_or_empty(cx).is_login_node()
+    let text = file::read_text(&cx.path(paths::NODE_DNA), MAX_BYTES);
+    text.is_ok_and(|text| text.contains("\"LoginNode\"")) && read_or_empty(cx).is_login_node()
 }
 
 /// Why this node's dna cannot be used, if it exists.

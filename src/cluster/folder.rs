@@ -1,7 +1,7 @@
 //! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
 
 use std::collections::HashMap;
-use std::fs::{self, FileType, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -59,16 +59,8 @@ pub fn remove_in_worker(path: &Path) -> io::Result<bool> {
 
 /// Removes the temporary files and the lone root's copies that kills have left over an hour before `now`.
 pub fn sweep_in_worker(directory: &Path, now: Timestamp) -> io::Result<()> {
-    for entry in file::if_present(fs::read_dir(directory))?
-        .into_iter()
-        .flatten()
-    {
-        let (path, name) = entry.map(|entry| {
-            (
-                entry.path(),
-                entry.file_name().to_string_lossy().into_owned(),
-            )
-        })?;
+    for name in file::names(directory)? {
+        let path = directory.join(&name);
         let is_temporary = name.starts_with('.') && name.contains(".tmp");
         let is_lone = name.ends_with(".root") && !path.with_extension("json").try_exists()?;
         if (is_temporary || is_lone)
@@ -95,7 +87,7 @@ pub fn parse_whole<T: NodeFile>(node: &NodeName, (public, whole): Pair<T>) -> Re
 }
 
 /// Changes whenever a file does.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub modified_at: DateTime<Utc>,
     pub changed_at: DateTime<Utc>,
@@ -114,7 +106,7 @@ pub type NodeFiles<T> = HashMap<NodeName, Stored<T>>;
 
 #[derive(Serialize, Deserialize)]
 enum ReadEvent<T> {
-    Working,
+    Gone,
     Unchanged(NodeName),
     Read(NodeName, Stored<T>),
     Done,
@@ -145,33 +137,31 @@ pub fn cut(text: &mut String) {
 }
 
 /// Reads the files of the `wanted` nodes, except those unchanged since `known`.
-/// The timeout is for each step, not for the whole listing.
+/// The timeout is for the listing, and then for each file.
 pub fn read<T: NodeFile>(
     cx: &Context,
     directory: &Path,
     wanted: impl Fn(&NodeName) -> bool,
     mut known: NodeFiles<T>,
 ) -> io::Result<NodeFiles<T>> {
-    let job = |sender: &mut Sender| match list(directory, wanted, || {
-        sender.send(Ok(ReadEvent::<T>::Working))
-    }) {
-        Ok(files) => {
+    let job = |sender: &mut Sender| {
+        let read = names(directory).map(|mut nodes| {
+            nodes.retain(wanted);
             read_all(
                 directory,
                 &trusted_writers(cx, directory),
-                files,
+                nodes,
                 &known,
                 sender,
             );
-            sender.send(Ok(ReadEvent::<T>::Done));
-        }
-        Err(error) => sender.send::<()>(Err(error)),
+        });
+        sender.send(read.map(|()| ReadEvent::<T>::Done));
     };
     let mut worker = Worker::start(cx.limit(directory), job)?;
     let mut files = NodeFiles::with_capacity(known.len());
     loop {
         match worker.receive()? {
-            ReadEvent::Working => {}
+            ReadEvent::Gone => {}
             ReadEvent::Unchanged(node) => files.extend(known.remove_entry(&node)),
             ReadEvent::Read(node, stored) => files.extend([(node, stored)]),
             ReadEvent::Done => break,
@@ -198,41 +188,16 @@ fn trusted_writers(cx: &Context, directory: &Path) -> Vec<u32> {
     }
 }
 
+/// The nodes that have a file.
 pub fn names(directory: &Path) -> io::Result<Vec<NodeName>> {
-    let files = list(directory, |_| true, || {})?;
-    Ok(files.into_iter().map(|(node, _)| node).collect())
-}
-
-fn list(
-    directory: &Path,
-    wanted: impl Fn(&NodeName) -> bool,
-    mut show_progress: impl FnMut(),
-) -> io::Result<Vec<(NodeName, FileType)>> {
-    let mut files = Vec::new();
-    for (count, entry) in file::if_present(fs::read_dir(directory))?
-        .into_iter()
-        .flatten()
-        .enumerate()
-    {
-        let entry = entry?;
-        let name = entry.file_name();
-        let node = name
-            .to_str()
-            .and_then(|name| name.strip_suffix(".json")?.parse().ok());
-        if let Some(node) = node.filter(&wanted) {
-            files.extend(file::if_present(entry.file_type())?.map(|kind| (node, kind)));
-        }
-        if count % 100 == 0 {
-            show_progress();
-        }
-    }
-    Ok(files)
+    let node = |name: &String| name.strip_suffix(".json")?.parse().ok();
+    Ok(file::names(directory)?.iter().filter_map(node).collect())
 }
 
 fn read_all<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
-    files: Vec<(NodeName, FileType)>,
+    files: Vec<NodeName>,
     known: &NodeFiles<T>,
     sender: &mut Sender,
 ) {
@@ -240,8 +205,8 @@ fn read_all<T: NodeFile>(
     let (queue, sender) = (Mutex::new(files.into_iter()), Mutex::new(sender));
     let next = || queue.lock().ok()?.next();
     let reader = || {
-        while let Some((node, kind)) = next() {
-            let progress = read_one(directory, trusted, node, kind, known);
+        while let Some(node) = next() {
+            let progress = read_one(directory, trusted, node, known);
             if let Ok(mut sender) = sender.lock() {
                 sender.send(Ok(progress));
             }
@@ -262,22 +227,16 @@ fn read_one<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
     node: NodeName,
-    kind: FileType,
+
     known: &NodeFiles<T>,
 ) -> ReadEvent<T> {
     let path = path(directory, &node);
-    if known
-        .get(&node)
-        .and_then(|stored| stored.stamp)
-        .is_some_and(|stamp| stamp.matches(&path))
-    {
-        return ReadEvent::Unchanged(node);
-    }
-    // Opening a device can have effects of its own.
-    let pair = if kind.is_file() {
-        read_in_worker(&path)
-    } else {
-        Err(file::not_regular())
+    let stamp = known.get(&node).and_then(|stored| stored.stamp);
+    let pair = match path.symlink_metadata() {
+        Ok(found) if stamp == Some(Stamp::of(&found)) => return ReadEvent::Unchanged(node),
+        // Opening a device can have effects of its own.
+        Ok(found) if !found.is_file() => Err(file::not_regular()),
+        _ => read_in_worker(&path),
     };
     let (stamp, content) = match pair {
         Ok(Some(pair)) => {
@@ -292,7 +251,7 @@ fn read_one<T: NodeFile>(
             };
             (Some(stamp), parsed)
         }
-        Ok(None) => return ReadEvent::Working,
+        Ok(None) => return ReadEvent::Gone,
         Err(error) => (None, Err(error.to_string())),
     };
     let content = content.map_err(|cause| shorten(&cause, 200));

@@ -101,7 +101,7 @@ pub fn tidy(cx: &Context, publish: &Trigger) -> Result<()> {
 
 /// Returns whether `publish` still stands. If it does not, its slots may have been tidied away and taken twice.
 fn tidy_in_worker(cx: &Context, directory: &Path, publish: &Trigger) -> io::Result<bool> {
-    let files = list(directory)?;
+    let files = file::names(directory)?;
     let stands = trigger::read_in_worker(&cx.settings.trigger_file)?.is_same_publish(publish);
     for file in files
         .iter()
@@ -114,20 +114,11 @@ fn tidy_in_worker(cx: &Context, directory: &Path, publish: &Trigger) -> io::Resu
 
 pub fn given_up(cx: &Context, publish: &Trigger) -> Result<BTreeSet<NodeName>> {
     in_worker(cx, "read", |directory| {
-        let current = list(directory)?
+        let current = file::names(directory)?
             .into_iter()
             .filter(|name| name.starts_with(&prefix(publish)));
         Ok(current
             .filter_map(|name| Some(holder(&directory.join(name))?.node))
             .collect())
     })
-}
-
-fn list(directory: &Path) -> io::Result<Vec<String>> {
-    let entries = file::if_present(fs::read_dir(directory))?
-        .into_iter()
-        .flatten();
-    entries
-        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-        .collect()
 }

@@ -61,9 +61,8 @@ pub fn read_conf(cx: &Context) -> io::Result<SlurmConf> {
     let path =
         std::env::var_os("SLURM_CONF").map_or_else(|| cx.path(paths::SLURM_CONF), PathBuf::from);
     let read = |path: &Path| {
-        let bytes = file::open(path).and_then(|(file, _)| file::read_up_to(file, 64 << 20));
         let named = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
-        Ok(String::from_utf8_lossy(&bytes.map_err(named)?).into_owned())
+        file::read_text(path, 64 << 20).map_err(named)
     };
     worker::run(cx.limit(&path), || SlurmConf::of_files(&path, read))
 }

@@ -37,6 +37,12 @@ impl Context {
         }
     }
 
+    /// The same, for a command that now changes something. With `print`, its log also goes to stdout.
+    pub fn logging(&self, print: bool) -> Self {
+        let log = Log::open(Some(&self.settings.log_file), print);
+        Self::with_log(self.settings.clone(), log)
+    }
+
     /// For a command that the timer or Slurm repeats however long storage hangs. It notes its stuck
     /// workers, so that they do not pile up.
     pub fn repeated(settings: Settings, log: Log) -> Self {

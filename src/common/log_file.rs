@@ -50,16 +50,10 @@ pub fn is_at(file: &File, path: &Path) -> bool {
 
 /// Closes the log at `path`, and the files that a rotation has made of it.
 pub fn close_with_rotated(path: &Path) -> io::Result<()> {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    for entry in if_present(fs::read_dir(file::directory_of(path)))?
-        .into_iter()
-        .flatten()
-    {
-        let entry = entry?;
-        if let Some([] | [b'.' | b'-', ..]) =
-            entry.file_name().as_encoded_bytes().strip_prefix(name)
-        {
-            close(&entry.path())?;
+    let own = path.file_name().unwrap_or_default().to_string_lossy();
+    for name in file::names(file::directory_of(path))? {
+        if let Some([] | [b'.' | b'-', ..]) = name.strip_prefix(&*own).map(str::as_bytes) {
+            close(&path.with_file_name(name))?;
         }
     }
     Ok(())

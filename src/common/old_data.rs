@@ -60,20 +60,21 @@ pub fn with_texts_hidden<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 /// Replaces each open text of a failure with a serialized [`Sensitive`].
 fn hide_texts(value: &mut Value) {
     let is_old_report = value.get("state").is_some() && value["heartbeat_seconds"].is_null();
-    let kind = value["kind"].as_str().or(value["failure_kind"].as_str());
-    let has_failed =
-        kind.is_some() || value["state"] == "failed" || value["attempts"].as_u64() > Some(0);
+
+    let has_failed = value["failure_kind"].is_string()
+        || value["state"] == "failed"
+        || value["attempts"].as_u64() > Some(0);
     let is_failure = value
         .get("last_output")
         .or(value.get("first_failed_at"))
         .is_some();
-    let own_words = own_words(kind);
+
     match value {
         Value::Object(members) => {
             for (key, member) in members {
                 match key.as_str() {
                     "reason" | "cause" if is_failure || (is_old_report && has_failed) => {
-                        hide(member, own_words)
+                        hide(member, "the update did not succeed")
                     }
                     "activity" if is_old_report => hide(member, "the action is running"),
                     "last_output" => member
@@ -95,19 +96,6 @@ fn hide(text: &mut Value, own_words: &str) {
         && !sensitive::is_redacted(open.as_bytes())
     {
         *text = json!(Sensitive::new(own_words, open));
-    }
-}
-
-fn own_words(failure_kind: Option<&str>) -> &'static str {
-    match failure_kind.unwrap_or_default() {
-        "action" => "the action failed",
-        "timeout" => "the action timed out",
-        "interrupted" => "the action was interrupted",
-        "chef" => "Chef failed",
-        "mounts" => "a mount is not right",
-        "local" => "a fault of the node let no attempt start",
-        "config" => "the config file is broken",
-        _ => "the update did not succeed",
     }
 }
 

@@ -125,9 +125,9 @@ impl Settings {
     }
 
     /// Whether an attempt succeeds only with proof from Chef and the mount table.
-    pub fn runs_chef(&self, action: &Action) -> bool {
+    pub fn runs_chef(&self) -> bool {
         (self.action_runs_chef).unwrap_or_else(|| {
-            action.is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
+            self.action().is_parallelclusters() && self.root.join(paths::CHEF_CONFIG).exists()
         })
     }
 }

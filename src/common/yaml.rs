@@ -60,6 +60,11 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.chars().map(spell).collect::<String>())
 }
 
+/// What a scalar from [`parse_verbatim`] says, unless it is null.
+pub fn text(scalar: &Value) -> Option<&str> {
+    Some(scalar.as_str()?.trim_matches('"')).filter(|text| !is_null(text))
+}
+
 pub fn is_null(scalar: &str) -> bool {
     matches!(scalar, "" | "~" | "null")
 }

@@ -1,7 +1,7 @@
 //! `doctor`'s check of Slurm's hooks.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use crate::cluster::slurm;
 use crate::cluster::slurm_conf::REMEDY;
@@ -96,13 +96,8 @@ fn reaches(cx: &Context, value: &str, hook: &Path) -> bool {
 
 /// The script in `directory` that runs this program. An admin chooses its name.
 fn find_ours(directory: &Path) -> io::Result<Option<PathBuf>> {
-    let entries = file::if_present(fs::read_dir(directory))?
-        .into_iter()
-        .flatten();
-    Ok(entries.flatten().map(|entry| entry.path()).find(|path| {
-        let script = file::read(path, 1 << 20).ok().flatten();
-        script.is_some_and(|script| {
-            String::from_utf8_lossy(&script.bytes).contains(env!("CARGO_PKG_NAME"))
-        })
-    }))
+    let is_ours = |script: String| script.contains(env!("CARGO_PKG_NAME"));
+    let names = file::names(directory)?;
+    let mut paths = names.iter().map(|name| directory.join(name));
+    Ok(paths.find(|path| file::read_text(path, 1 << 20).is_ok_and(is_ours)))
 }

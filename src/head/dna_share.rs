@@ -272,10 +272,9 @@ fn proxy_variables(cx: &Context) -> Result<Vec<(&'static str, String)>> {
         return Ok(Vec::new());
     }
     let path = cx.path("etc/boto.cfg");
-    let boto = file::read(&path, 64 << 10)
+    let boto = file::if_present(file::read_text(&path, 64 << 10))
         .map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))?;
-    let proxy =
-        boto.and_then(|content| launch_templates::proxy(&String::from_utf8_lossy(&content.bytes)));
+    let proxy = boto.and_then(|text| launch_templates::proxy(&text));
     Ok(proxy
         .map(|proxy| ("https_proxy", proxy))
         .into_iter()

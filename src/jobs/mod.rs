@@ -130,16 +130,15 @@ struct Notes {
 impl Notes {
     fn read(cx: &Context) -> Result<Self> {
         let directory = cx.path(paths::JOBS);
-        let entries = file::if_present(fs::read_dir(&directory))
-            .map_err(Error::local("list the jobs in", &directory))?;
+        let names =
+            file::names(&directory).map_err(Error::local("list the jobs in", &directory))?;
         let mut notes = Self::default();
-        for entry in entries.into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
+        for name in names {
             if let Ok(job) = name.parse() {
                 notes.noted.push(job);
             } else if let Some(Ok(job)) = name.strip_suffix(".waiting").map(str::parse)
                 && let Ok(prolog) =
-                    serde_json::from_slice(&fs::read(entry.path()).unwrap_or_default())
+                    serde_json::from_slice(&fs::read(directory.join(&name)).unwrap_or_default())
                 && process::is_alive(&prolog)
             {
                 notes.waiting.push(job);

@@ -34,10 +34,13 @@ pub fn mountable(cx: &Context, directories: &[Directory], names: &[PathBuf]) -> 
 pub fn left_by_chef(cx: &Context, ledger: &Ledger) -> Vec<PathBuf> {
     let directories = inspect::inspect(cx, ledger).unwrap_or_default().directories;
     let is_left = |directory: &&Directory| {
-        let listed = directory.wanted.as_ref().zip(directory.point.lines.first());
+        let line = directory
+            .wanted
+            .as_ref()
+            .and_then(|entry| directory.sites_line(entry));
         directory.occupant() == Occupant::Nothing
-            && listed
-                .is_some_and(|(entry, line)| line.names(entry) && line.has_sites_options(entry))
+            && line.is_some()
+            && line == directory.point.lines.first()
     };
     let names: Vec<_> = ledger
         .owed_among(&directories)

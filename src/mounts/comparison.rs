@@ -17,11 +17,21 @@ pub struct Directory {
     pub wanted: Option<Entry>,
     /// Its entries in the ledger's two lists.
     pub others: Vec<Entry>,
+    /// Its lines in the ledger's `lines_before`.
+    pub lines_before: Vec<FstabLine>,
     pub is_ignored: bool,
     pub point: MountPoint,
 }
 
 impl Directory {
+    /// The line for `entry` if the site has added options to it, also one that Chef has since removed.
+    pub fn sites_line(&self, entry: &Entry) -> Option<&FstabLine> {
+        let mut lines = self.point.lines.iter().chain(&self.lines_before);
+        lines
+            .find(|line| line.names(entry))
+            .filter(|line| line.has_sites_options(entry))
+    }
+
     pub fn occupant(&self) -> Occupant<'_> {
         self.point.occupant(
             self.wanted.as_ref(),

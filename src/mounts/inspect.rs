@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
@@ -17,6 +16,7 @@ use crate::mounts::device::{Access, Device};
 use crate::mounts::files;
 use crate::mounts::fstab::{self, FstabLine};
 use crate::mounts::mount_point::{self, MountPoint};
+use crate::sys::file;
 use crate::sys::mount_table::{self, Row};
 use crate::update::ledger::{Ledger, Mapping};
 
@@ -261,28 +261,16 @@ impl Sources {
 }
 
 fn list_efs_ids(directory: &Path) -> Result<HashMap<String, String>> {
-    let mut ids = HashMap::new();
-    let files = match fs::read_dir(directory) {
+    let names = match file::names(directory) {
         // Only root may look there. For other users the line decides.
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::NotFound | ErrorKind::PermissionDenied
-            ) =>
-        {
-            return Ok(ids);
-        }
-        files => files.map_err(Error::local("list", directory))?,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+        names => names.map_err(Error::local("list", directory))?,
     };
-    for file in files.flatten() {
-        let name = file.file_name().to_string_lossy().into_owned();
-        if name.starts_with("fs-")
-            && let Some((id, rest)) = name.split_once('.')
-        {
-            ids.insert(format!(".{rest}"), id.to_owned());
-        }
-    }
-    Ok(ids)
+    let parts = names.iter().filter_map(|name| name.split_once('.'));
+    let mounts = parts.filter(|(id, _)| id.starts_with("fs-"));
+    Ok(mounts
+        .map(|(id, rest)| (format!(".{rest}"), id.to_owned()))
+        .collect())
 }
 
 fn beneath(root: &Path, path: &Path) -> Option<PathBuf> {

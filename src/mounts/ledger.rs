@@ -6,7 +6,7 @@
 //! 4. Before an attempt, the mapping file is made to describe the node: [`Ledger::offer`].
 //! 5. In the directories of both lists, /etc/fstab is corrected at once: [`Ledger::corrections`].
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::cluster::mount::problems;
@@ -77,10 +77,20 @@ impl Ledger {
                     name: name.clone(),
                     wanted: is_wanted.then(|| entry.clone()),
                     others: Vec::new(),
+                    lines_before: Vec::new(),
                     is_ignored: is_ignored(name),
                     point: MountPoint::default(),
                 });
             directory.others.extend((!is_wanted).then(|| entry.clone()));
+        }
+        for line in self
+            .lines_before
+            .iter()
+            .flat_map(|text| FstabLine::parse(text))
+        {
+            if let Some(directory) = directories.get_mut(&line.directory) {
+                directory.lines_before.push(line);
+            }
         }
         directories.into_values().collect()
     }
@@ -175,7 +185,7 @@ impl Ledger {
                 Occupant::Nothing if changing.contains(&directory.name) => {
                     let mut entries = wanted.into_iter().chain(&directory.others);
                     let kept = entries.find_map(|entry| {
-                        let line = self.sites_line(directory, entry)?;
+                        let line = directory.sites_line(entry)?;
                         (stays(entry) != Some(false)).then_some((entry, line))
                     });
                     // A stale line would pass for the name of whatever Chef mounts next.
@@ -207,23 +217,6 @@ impl Ledger {
         offer
     }
 
-    /// The line for `entry` if the site has added options to it, also one that Chef has since removed.
-    pub fn sites_line(&self, directory: &Directory, entry: &Entry) -> Option<FstabLine> {
-        let before = self
-            .lines_before
-            .iter()
-            .filter_map(|text| FstabLine::parse(text));
-        let mut lines = directory
-            .point
-            .lines
-            .iter()
-            .cloned()
-            .chain(before.filter(|line| line.directory == directory.name));
-        lines
-            .find(|line| line.names(entry))
-            .filter(|line| line.has_sites_options(entry))
-    }
-
     /// Those of `lines_before` that a retry or a rollback may yet need.
     pub fn lines_to_keep(&self) -> Vec<String> {
         let is_needed = |line: FstabLine| {
@@ -249,39 +242,23 @@ impl Ledger {
         if self.ahead_of.is_none() {
             listed.extend(directories_of(&self.changing));
         }
-        let mut lines_before: HashMap<_, Vec<_>> = HashMap::new();
-        for line in self
-            .lines_before
-            .iter()
-            .filter_map(|text| FstabLine::parse(text))
-        {
-            lines_before
-                .entry(line.directory.clone())
-                .or_default()
-                .push(line);
-        }
+
         let mut corrections = Corrections::default();
         for directory in directories.iter().filter(|directory| !directory.is_ignored) {
             if includes_drift || listed.contains(&directory.name) {
                 let (removed, unlisted) = directory.line_corrections();
                 corrections.removed.extend(removed);
-                let line = |entry| match self.sites_line(directory, entry) {
-                    Some(line) => Some(line.text),
+                let line = |entry| match directory.sites_line(entry) {
+                    Some(line) => Some(line.text.clone()),
                     None => entry.line(region().as_deref()),
                 };
                 corrections.added.extend(unlisted.and_then(line));
-            } else if let Some(wanted) = &directory.wanted
-                && let Some(before) = lines_before.remove(&directory.name)
-                && !directory
-                    .point
-                    .lines
-                    .iter()
-                    .any(|line| wanted.is_named_by(&line.device))
-            {
-                let own = before
-                    .into_iter()
-                    .filter(|line| wanted.is_named_by(&line.device));
-                corrections.added.extend(own.map(|line| line.text));
+            } else if let Some(wanted) = &directory.wanted {
+                let is_own = |line: &&FstabLine| wanted.is_named_by(&line.device);
+                if !directory.point.lines.iter().any(|line| is_own(&line)) {
+                    let lost = directory.lines_before.iter().filter(is_own);
+                    corrections.added.extend(lost.map(|line| line.text.clone()));
+                }
             }
         }
         corrections

@@ -54,25 +54,11 @@ impl Mapping {
     pub fn exports(&self) -> Vec<(String, PathBuf)> {
         let mut exports = Vec::new();
         for (section, key) in [("ebs", "mount_dir"), ("raid", "raid_shared_dir")] {
-            for item in self
-                .other_sections
-                .get(section)
-                .and_then(Value::as_array)
-                .into_iter()
-                .flatten()
-            {
-                let text = |key| {
-                    item[key]
-                        .as_str()
-                        .map(|text| text.trim_matches('"'))
-                        .filter(|text| !is_null(text))
-                };
-                if let Some(directory) = text(key) {
-                    exports.push((
-                        text("volume_id").unwrap_or(section).to_owned(),
-                        paths::absolute(directory),
-                    ));
-                }
+            let items = self.other_sections.get(section).and_then(Value::as_array);
+            for item in items.into_iter().flatten() {
+                let id = yaml::text(&item["volume_id"]).unwrap_or(section);
+                let directory = yaml::text(&item[key]).map(paths::absolute);
+                exports.extend(directory.map(|directory| (id.to_owned(), directory)));
             }
         }
         exports

@@ -10,7 +10,6 @@ use crate::chef::runner::{self, Runner};
 use crate::cluster::dna::{self, deep_merge};
 use crate::common::context::Context;
 use crate::common::error::Error;
-use crate::common::version::Version;
 use crate::common::{paths, systemd};
 use crate::jobs;
 use crate::mounts::comparison::Directory;
@@ -28,7 +27,6 @@ const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_sto
 
 type Cause = Box<dyn std::error::Error>;
 type Step<T = ()> = Result<T, Cause>;
-type Rival<'a> = &'a dyn Fn() -> Option<Version>;
 
 #[derive(Default)]
 pub struct Mend {
@@ -80,27 +78,25 @@ impl Mend {
         }
     }
 
-    /// `rival` gives the version to which the mend must give way, if there is one.
-    pub fn run(&self, cx: &Context, rival: Rival) -> Result<(), Ending> {
-        self.mend_each(cx, rival)
-            .map_err(|cause| Ending::StepFailed {
-                cause: cause.to_string(),
-                is_chef: false,
-            })
+    pub fn run(&self, cx: &Context) -> Result<(), Ending> {
+        self.mend_each(cx).map_err(|cause| Ending::StepFailed {
+            cause: cause.to_string(),
+            is_chef: false,
+        })
     }
 
     /// One directory that fails does not hold up the others.
-    fn mend_each(&self, cx: &Context, rival: Rival) -> Step {
+    fn mend_each(&self, cx: &Context) -> Step {
         let runner = Runner::new(&cx.settings.root, &[])?;
         let mut causes = Vec::new();
         if self.includes_drift {
             causes.extend(self.rewrite_fstab_lines(cx, None).err());
         }
         for family in &self.families {
-            if self.must_give_way(cx, rival, &family[0])? {
+            if self.must_give_way(cx, &family[0])? {
                 break;
             }
-            self.mend_family(cx, &runner, rival, family, &mut causes)?;
+            self.mend_family(cx, &runner, family, &mut causes)?;
         }
         let causes: Vec<_> = causes.iter().map(ToString::to_string).collect();
         if causes.is_empty() {
@@ -115,7 +111,6 @@ impl Mend {
         &self,
         cx: &Context,
         runner: &Runner,
-        rival: Rival,
         family: &[PathBuf],
         causes: &mut Vec<Cause>,
     ) -> Step {
@@ -133,7 +128,7 @@ impl Mend {
         for (index, name) in family.iter().enumerate() {
             let must_return = moved_aside.contains(name);
             if !failed.contains(name)
-                && (index == 0 || must_return || !self.must_give_way(cx, rival, name)?)
+                && (index == 0 || must_return || !self.must_give_way(cx, name)?)
             {
                 causes.extend(self.fill(cx, runner, name, must_return).err());
             }
@@ -141,17 +136,16 @@ impl Mend {
         Ok(())
     }
 
-    /// Whether a new version or a job has come. The next tick then finds that, and holds the rest back.
-    fn must_give_way(&self, cx: &Context, rival: Rival, name: &Path) -> Step<bool> {
-        let why = if let Some(version) = rival() {
-            format!("{version} has been published")
-        } else if !self.ignores_jobs && jobs::known(cx, None)? {
-            "a job has started".to_owned()
-        } else {
-            return Ok(false);
-        };
-        say(format_args!("leaving {}, because {why}", name.display()));
-        Ok(true)
+    /// Whether a job has come. The next tick then finds that, and holds the rest back.
+    fn must_give_way(&self, cx: &Context, name: &Path) -> Step<bool> {
+        let has_job = !self.ignores_jobs && jobs::known(cx, None)?;
+        if has_job {
+            say(format_args!(
+                "leaving {}, because a job has started",
+                name.display()
+            ));
+        }
+        Ok(has_job)
     }
 
     /// Unmounts what must go from `name`. Returns whether that was a wanted filesystem, which kept one above it busy.

@@ -50,7 +50,7 @@ impl MountState {
         let settings = &cx.settings;
         // A mount stays owed even if Chef's config goes missing.
         let is_open = own_ledger(facts).is_open() && settings.action_runs_chef != Some(false);
-        if !settings.verify_mounts || !(is_open || settings.runs_chef(&settings.action())) {
+        if !settings.verify_mounts || !(is_open || settings.runs_chef()) {
             return Ok(None);
         }
         let Noted {

@@ -89,6 +89,20 @@ pub fn read_up_to(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The text of a file that must exist.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_up_to(open(path)?.0, limit)?).into_owned())
+}
+
+/// The names in a directory. One that does not exist has none.
+pub fn names(directory: &Path) -> io::Result<Vec<String>> {
+    let entries = if_present(std::fs::read_dir(directory))?
+        .into_iter()
+        .flatten();
+    let name = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    entries.map(|entry| entry.map(name)).collect()
+}
+
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -16,7 +16,7 @@ pub mod text;
 pub mod time;
 pub mod worker;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use nix::errno::Errno;
@@ -45,4 +45,18 @@ pub fn exhausted(error: &std::io::Error) -> Option<&'static str> {
         Errno::ENOMEM => Some("memory"),
         _ => None,
     }
+}
+
+/// Asks ever less often, until `condition` holds or `limit` has passed. Returns whether it does.
+pub fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !condition() {
+        let Some(left) = limit.checked_sub(began.elapsed()) else {
+            return false;
+        };
+        let pause =
+            (began.elapsed() / 4).clamp(Duration::from_millis(3), Duration::from_millis(100));
+        std::thread::sleep(pause.min(left));
+    }
+    true
 }

@@ -21,10 +21,9 @@ pub struct Row<'a> {
 pub const PATH: &str = "/proc/self/mountinfo";
 const MAX_BYTES: u64 = 256 << 20;
 
+/// Any user can name a FUSE mount with bytes that are not text, so those are replaced.
 pub fn read(path: &Path) -> io::Result<String> {
-    let bytes = file::read_up_to(file::open(path)?.0, MAX_BYTES)?;
-    // Any user can name a FUSE mount with bytes that are not text.
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    file::read_text(path, MAX_BYTES)
 }
 
 /// Calls `inspect` with this process's own table.

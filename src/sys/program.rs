@@ -4,21 +4,20 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use crate::sys;
 use crate::sys::process::describe_exit;
 use crate::sys::text::{abridge, shorten};
 use crate::sys::time::format_duration;
 use crate::sys::{file, raw};
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
-const SHORTEST_POLL: Duration = Duration::from_millis(3);
-const LONGEST_POLL: Duration = Duration::from_millis(50);
 
 pub fn on_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -99,26 +98,18 @@ impl Running {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// `None` at the deadline. It polls, because a forked worker may not use wait-timeout.
-    fn wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        loop {
-            let (status, waited) = (self.child.try_wait()?, self.started.elapsed());
-            if status.is_some() || waited >= self.limit {
-                return Ok(status);
-            }
-            std::thread::sleep((waited / 4).clamp(SHORTEST_POLL, LONGEST_POLL));
-        }
-    }
-
     pub fn finish(mut self) -> io::Result<String> {
-        let Some(status) = self.wait()? else {
-            let name = &self.name;
+        // It polls, because a forked worker may not use wait-timeout.
+        sys::wait_until(self.limit.saturating_sub(self.started.elapsed()), || {
+            self.has_ended()
+        });
+        let name = &self.name;
+        let Some(status) = self.child.try_wait()? else {
             return Err(io::Error::new(
                 io::ErrorKind::TimedOut,
                 format!("{name} timed out after {}", format_duration(self.limit)),
             ));
         };
-        let name = &self.name;
         let [stdout, stderr] = self.outputs.each_ref().map(|mut output| -> io::Result<_> {
             output.rewind()?;
             Ok(String::from_utf8_lossy(&file::read_up_to(output, MAX_OUTPUT_BYTES)?).into_owned())

@@ -7,6 +7,7 @@ use crate::common::hold::Pause;
 use crate::common::lock::Claim;
 use crate::common::records::RecordFile;
 use crate::common::version::Version;
+use crate::sys;
 use crate::sys::{atomic, process};
 use crate::update::checkpoint;
 use crate::update::child::{Child, Ending};
@@ -20,6 +21,12 @@ pub fn record_file(cx: &Context) -> RecordFile<Record> {
 
 pub fn pause_file(cx: &Context) -> RecordFile<Pause> {
     RecordFile::new(cx, "pause.json", atomic::CONTENDED)
+}
+
+/// The pause, if one holds now. A damaged one does not.
+pub fn read_pause(cx: &Context) -> Result<Option<Pause>> {
+    let pause = pause_file(cx).load_unless_damaged()?.unwrap_or_default();
+    Ok(pause.filter(|pause| pause.holds_at(sys::now())))
 }
 
 /// The facts that the local records hold, and which of those are damaged. Damage never stops an update.
@@ -100,12 +107,11 @@ pub fn adopt(cx: &Context, version: &Version) -> Result<()> {
         "Decision: {}",
         Decision::Adopt(version.clone())
     ));
-    let checkpoint = checkpoint::stage(cx, version)?;
-    record_file(cx).store(&Record {
+    let record = Record {
         is_adopted: true,
         applied_version: Some(version.clone()),
         boot_version: Some(BootVersion::Known(version.clone())),
         ..Record::default()
-    })?;
-    checkpoint.commit()
+    };
+    checkpoint::write_after(cx, version, || record_file(cx).store(&record))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::version::{MAX_FILE_BYTES, Version};
-use crate::sys::atomic::{self, Staged};
+use crate::sys::atomic;
 use crate::sys::{file, worker};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -57,25 +57,21 @@ pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     Error::local("read the checkpoint", path)
 }
 
-/// A new checkpoint that is on disk, and lacks only its name. Dropping it changes nothing.
-pub struct StagedCheckpoint<'a>(Staged<'a>, &'a Path);
-
-/// Writes `version` beside the checkpoint, so that a full or read-only disk is found while nothing
-/// has changed.
-pub fn stage<'a>(cx: &'a Context, version: &Version) -> Result<StagedCheckpoint<'a>> {
+/// Writes `version` beside the checkpoint, so that a full or read-only disk is found before `prepare`
+/// changes anything. It becomes the checkpoint afterwards.
+pub fn write_after<T>(
+    cx: &Context,
+    version: &Version,
+    prepare: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let path = &cx.settings.checkpoint_file;
+    let failed = || Error::local("write the checkpoint", path);
+    let stage = |()| atomic::PUBLIC.stage(path, format!("{version}\n").as_bytes());
     let staged = atomic::create_parents(path)
-        .and_then(|()| atomic::PUBLIC.stage(path, format!("{version}\n").as_bytes()))
-        .map_err(Error::local("write the checkpoint", path))?;
-    Ok(StagedCheckpoint(staged, path))
-}
-
-impl StagedCheckpoint<'_> {
-    pub fn commit(self) -> Result<()> {
-        self.0
-            .commit()
-            .map_err(Error::local("write the checkpoint", self.1))
-    }
+        .and_then(stage)
+        .map_err(failed())?;
+    let prepared = prepare()?;
+    staged.commit().map(|()| prepared).map_err(failed())
 }
 
 /// Empties the checkpoint. It then differs from every version, so both a retry and a rollback will run.

@@ -151,6 +151,13 @@ impl Facts {
             .filter(|_| matches!(self.gate, GateAnswer::Shut(_)))
     }
 
+    /// The trigger, with that version in the place of one that the gate holds.
+    pub fn trigger_in_force(&self) -> Option<Trigger> {
+        let mut trigger = self.trigger.clone()?;
+        trigger.version = self.version_behind_gate().or(self.target()).cloned();
+        Some(trigger)
+    }
+
     /// The latest attempt, unless it or anything since has succeeded.
     pub fn open_attempt(&self) -> Option<&Attempt> {
         match self.finished_version() {

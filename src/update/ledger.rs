@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::common::yaml::is_null;
+use crate::common::yaml;
 
 /// Empty on a node whose last Chef run left everything right.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,8 +50,7 @@ impl Entry {
     pub fn text(&self, key: &str) -> Option<&str> {
         // An entry has a handful of keys, so a search is several times cheaper than a hash.
         let (_, value) = self.fields.iter().find(|(name, _)| *name == key)?;
-        let scalar = value.as_str()?.trim_matches('"');
-        (!is_null(scalar)).then_some(scalar)
+        yaml::text(value)
     }
 }
 

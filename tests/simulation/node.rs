@@ -59,6 +59,8 @@ pub struct Truth {
     pub failed: Option<usize>,
     pub ticked_at: u64,
     pub was_killed: bool,
+    /// The note of such a job counts until Slurm can be asked, which a prolog cannot do.
+    pub has_lost_epilog: bool,
 }
 
 impl Node {

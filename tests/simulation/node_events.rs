@@ -61,6 +61,7 @@ impl Cluster {
             NodeEvent::StartJob => self.start_job(index),
             NodeEvent::EndJob | NodeEvent::EndJobWithoutEpilog => {
                 let Some(job) = node.jobs.pop() else { return };
+                node.truth.has_lost_epilog |= matches!(event, NodeEvent::EndJobWithoutEpilog);
                 node.show_jobs(false);
                 if self.shape.has_hooks && matches!(event, NodeEvent::EndJob) {
                     let epilog = machine::run(

@@ -546,12 +546,13 @@ impl Cluster {
         let (status, publish, now) = (self.judge_status(index), self.publishes.len(), self.now());
         let (node, published) = (&self.nodes[index], self.published().map(name));
         let (is_complete, is_busy) = (self.is_complete(node), node.tick.is_some());
+        let has_other_job = !node.jobs.is_empty() || node.truth.has_lost_epilog;
         let is_held = node.is_paused
             || (self.has_gate()
                 && !status["held_by"].is_null()
-                && !self.lacks_mendable_mount(node, &status))
+                && (has_other_job || !self.lacks_mendable_mount(node, &status)))
             || status["held_by"] == "publish"
-            || (!node.jobs.is_empty() && (node.settings.waits_for_jobs || self.has_version(node)));
+            || (has_other_job && (node.settings.waits_for_jobs || self.has_version(node)));
         let may_start = is_complete
             || is_held
             || is_busy

@@ -23,56 +23,34 @@ pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exi
         json: view.json,
         ..FleetView::default()
     };
+    let refuse = |why: &str| Err(Error::Usage(why.to_owned()));
     match command {
         None => show(cx, &view, |poller, fleet| {
             render::print(poller, fleet, &view)?;
             Ok(Exit::success_if(fleet.converged()))
         }),
-        Some(FleetCommand::Mounts {
-            json,
-            hostlist,
-            expected,
-        }) if view.state.is_empty() => {
-            let view = view.or(FleetView {
-                json,
-                hostlist,
-                expected,
-                state: Vec::new(),
-            });
+        Some(FleetCommand::Mounts) if view.state.is_empty() => {
             show(cx, &view, |_, fleet| fleet_mounts::print(fleet, &view))
         }
-        Some(FleetCommand::Mounts { .. }) => {
-            Err(Error::Usage("`fleet mounts` takes no --state".to_owned()))
+        Some(FleetCommand::Mounts) => refuse("`fleet mounts` takes no --state"),
+        Some(FleetCommand::Wait { next, waiting }) => {
+            let awaited = if next {
+                Awaited::Next
+            } else {
+                Awaited::Published
+            };
+            wait::run(poller(cx, &view.expected)?, &waiting, &view, awaited)
         }
-        Some(FleetCommand::Wait {
-            next,
-            waiting,
-            view: after,
-        }) => {
-            let view = after.or(view);
-            wait::run(
-                poller(cx, &view.expected)?,
-                &waiting,
-                &view,
-                if next {
-                    Awaited::Next
-                } else {
-                    Awaited::Published
-                },
-            )
+        Some(FleetCommand::History { since }) if view == only_json => {
+            fleet_history::run(cx, since.0, view.json)
         }
-        Some(FleetCommand::History { since, json }) if view == only_json => {
-            fleet_history::run(cx, since.0, json || view.json)
+        Some(FleetCommand::History { .. }) => {
+            refuse("`fleet history` takes only --since and --json")
         }
-        Some(FleetCommand::History { .. }) => Err(Error::Usage(
-            "`fleet history` takes only --since and --json".to_owned(),
-        )),
         Some(FleetCommand::Prune { older_than }) if view == FleetView::default() => {
             prune::run(cx, older_than)
         }
-        Some(FleetCommand::Prune { .. }) => Err(Error::Usage(
-            "`fleet prune` takes only --older-than".to_owned(),
-        )),
+        Some(FleetCommand::Prune { .. }) => refuse("`fleet prune` takes only --older-than"),
     }
 }
 

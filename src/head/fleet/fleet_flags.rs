@@ -18,14 +18,20 @@ pub struct FleetFlags {
 
 #[derive(Args, Default, PartialEq, Eq)]
 pub struct FleetView {
-    /// Print JSON, with every node
-    #[arg(long)]
+    /// Print JSON, which leaves nothing out
+    #[arg(global = true, long)]
     pub json: bool,
     /// Show only the nodes in these states, where `failed` includes those that are retrying; the exit code is still the whole fleet's
-    #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
+    #[arg(
+        global = true,
+        long,
+        value_name = "STATE",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     pub state: Vec<State>,
     /// Print only the nodes' host list, for `clush -w` or `scontrol`
-    #[arg(long, conflicts_with = "json")]
+    #[arg(global = true, long, conflicts_with = "json")]
     pub hostlist: bool,
     #[command(flatten)]
     pub expected: ExpectedNodes,
@@ -40,28 +46,14 @@ pub enum FleetCommand {
         next: bool,
         #[command(flatten)]
         waiting: WaitFlags,
-        #[command(flatten)]
-        view: FleetView,
     },
-    /// Show the status of each shared directory, with its nodes
-    Mounts {
-        /// Print JSON, with every node
-        #[arg(long)]
-        json: bool,
-        /// Print only the host list of the nodes whose mounts are not all right
-        #[arg(long, conflicts_with = "json")]
-        hostlist: bool,
-        #[command(flatten)]
-        expected: ExpectedNodes,
-    },
+    /// Show the status of each shared directory, with its nodes; --hostlist names those that are not right
+    Mounts,
     /// Show what has failed, where and why, also after a rollback
     History {
         /// Leave out older failures
         #[arg(long, value_name = "DURATION", default_value = "30d")]
         since: Timeout,
-        /// Print JSON, with every failure
-        #[arg(long)]
-        json: bool,
     },
     /// Remove the old reports of nodes that no longer report
     Prune {
@@ -84,39 +76,20 @@ pub struct WaitFlags {
 #[derive(Args, Default, PartialEq, Eq)]
 pub struct ExpectedNodes {
     /// Expect exactly these nodes, as a Slurm host list
-    #[arg(long, value_name = "HOSTLIST")]
+    #[arg(global = true, long, value_name = "HOSTLIST")]
     pub nodes: Option<String>,
     /// Expect the nodes in this file, one name or host list a line; - is stdin
-    #[arg(long, value_name = "FILE")]
+    #[arg(global = true, long, value_name = "FILE")]
     pub nodes_from: Option<PathBuf>,
     /// Expect the compute nodes that Slurm says are running, and the login nodes [default where /opt/slurm/bin/scontrol exists]
-    #[arg(long)]
+    #[arg(global = true, long)]
     pub slurm: bool,
     /// Do not ask Slurm: expect the nodes that have a report
-    #[arg(long)]
+    #[arg(global = true, long)]
     pub no_slurm: bool,
     /// Leave out silent nodes, from three minutes after the publish
-    #[arg(long)]
+    #[arg(global = true, long)]
     pub ignore_silent: bool,
-}
-
-impl FleetView {
-    /// Flags may stand before the command and after it.
-    pub fn or(self, other: Self) -> Self {
-        let (first, second) = (self.expected, other.expected);
-        Self {
-            json: self.json || other.json,
-            state: [self.state, other.state].concat(),
-            hostlist: self.hostlist || other.hostlist,
-            expected: ExpectedNodes {
-                nodes: first.nodes.or(second.nodes),
-                nodes_from: first.nodes_from.or(second.nodes_from),
-                slurm: first.slurm || second.slurm,
-                no_slurm: first.no_slurm || second.no_slurm,
-                ignore_silent: first.ignore_silent || second.ignore_silent,
-            },
-        }
-    }
 }
 
 impl ExpectedNodes {

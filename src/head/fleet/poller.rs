@@ -12,7 +12,7 @@ use crate::common::trigger::{self, Trigger};
 use crate::head::fleet::Fleet;
 use crate::head::fleet::pools::Pools;
 use crate::head::fleet::slurm_nodes::{self, SlurmNode};
-use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use crate::head::fleet::tracker::{Expected, Sample, Tracker};
 use crate::head::launch_templates;
 use crate::sys;
 use crate::sys::time::Timestamp;
@@ -91,31 +91,17 @@ impl<'a> Poller<'a> {
         self.reports = reports::read(self.cx, is_wanted, std::mem::take(&mut self.reports))?;
         // Read last, so that a publish during the listing cannot pass for convergence.
         let trigger = trigger::read(self.cx)?;
-        let (server_clock, (now, began)) = match self.first_poll {
-            Some(first) => (None, first),
-            None => {
-                let now = self.read_server_clock(&trigger);
-                (Some(now), *self.first_poll.insert((now, sys::instant())))
-            }
-        };
+        let server_clock = self
+            .first_poll
+            .is_none()
+            .then(|| self.read_server_clock(&trigger));
+        let (_, began) = *self
+            .first_poll
+            .get_or_insert((server_clock.unwrap_or_default(), sys::instant()));
 
-        let reports = self.reports.iter().map(|(name, stored)| {
-            let (written_at, arrived_at) = match stored.stamp {
-                Some(stamp) => (stamp.modified_at.into(), stamp.changed_at.into()),
-                None => (now, now),
-            };
-            (
-                name,
-                ReportFile {
-                    content: stored.content.as_ref(),
-                    written_at,
-                    arrived_at,
-                },
-            )
-        });
         Ok(self.tracker.count(Sample {
             trigger,
-            reports: reports.collect(),
+            reports: &self.reports,
             pools: self.pools.clone(),
             slurm: self.slurm.as_ref().map(|(nodes, _)| nodes.as_slice()),
             server_clock,

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::status::Status;
+use crate::cluster::folder::Stored;
+use crate::cluster::reports::Reports;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::head::fleet::member::{Aged, Member, Publish};
@@ -26,16 +27,9 @@ pub enum Expected {
     RunningInSlurm,
 }
 
-/// A node's report, or why that cannot be read, with the file server's times.
-pub struct ReportFile<'a> {
-    pub content: Result<&'a Status, &'a String>,
-    pub written_at: Timestamp,
-    pub arrived_at: Timestamp,
-}
-
 pub struct Sample<'a> {
     pub trigger: Trigger,
-    pub reports: HashMap<&'a NodeName, ReportFile<'a>>,
+    pub reports: &'a Reports,
     pub slurm: Option<&'a [SlurmNode]>,
     pub pools: Pools,
     /// The file server's clock. Only the first sample needs it: whatever a later one finds has only just arrived.
@@ -115,12 +109,13 @@ impl Tracker {
 
     pub fn count(&mut self, sample: Sample) -> Fleet {
         let mut reports = HashMap::with_capacity(sample.reports.len());
-        for (&name, file) in &sample.reports {
-            let clock = sample.server_clock.unwrap_or(file.arrived_at);
-            let age = self
-                .reports
-                .update(name, file.written_at, clock, sample.steady_clock);
-            reports.insert(name, (file.content, age));
+        for (name, Stored { stamp, content }) in sample.reports {
+            let age = stamp.map_or(Duration::ZERO, |stamp| {
+                let clock = sample.server_clock.unwrap_or(stamp.changed_at.into());
+                self.reports
+                    .update(name, stamp.modified_at.into(), clock, sample.steady_clock)
+            });
+            reports.insert(name, (content.as_ref(), age));
         }
         let publish = self.publish(&sample, &reports);
         let mut nodes = self.named_nodes(&sample, &reports, &publish);

@@ -5,13 +5,12 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::flags::SettingFlags;
 use crate::common::lock::Lock;
-use crate::common::log::Log;
 use crate::common::settings::Settings;
 use crate::common::{output, trigger};
 use crate::jobs;
 use crate::mounts::preparation::Preparation;
 use crate::node::tick::closing;
-use crate::sys::{self, raw};
+use crate::sys::raw;
 use crate::update::attempt;
 use crate::update::checkpoint::{self, Checkpoint};
 use crate::update::record::Phase;
@@ -27,7 +26,12 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
     if let Err(error) = jobs::forget(cx, |_| true) {
         output::warn(error);
     }
-    end_pause(cx)?;
+    if let Some(pause) = attempt::read_pause(cx)? {
+        output::warn(format_args!(
+            "this ends a pause, which the stock script does not know of ({pause})"
+        ));
+    }
+    attempt::pause_file(cx).remove()?;
     match Lock::take(cx) {
         Ok(_held) => hand_back(cx).map(|()| Exit::Success),
         Err(Error::Busy { path: lock, .. }) => {
@@ -45,18 +49,6 @@ pub fn run(flags: &SettingFlags) -> Result<Exit> {
     }
 }
 
-fn end_pause(cx: &Context) -> Result<()> {
-    let record = attempt::pause_file(cx);
-    if let Some(pause) = record.load_if_usable()
-        && pause.holds_at(sys::now())
-    {
-        output::warn(format_args!(
-            "this ends a pause, which the stock script does not know of ({pause})"
-        ));
-    }
-    record.remove().map(drop)
-}
-
 /// Leaves the checkpoint and the files so that the stock script repeats what has not succeeded. The caller holds the lock.
 fn hand_back(cx: &Context) -> Result<()> {
     let (facts, _damage) = attempt::read_facts(cx)?;
@@ -66,10 +58,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     {
         return Ok(());
     }
-    let cx = &Context::with_log(
-        cx.settings.clone(),
-        Log::open(Some(&cx.settings.log_file), false),
-    );
+    let cx = &cx.logging(false);
     if facts.is_unfinished() {
         // This comes first, so that the update is not lost even if the rest fails.
         checkpoint::empty(cx)?;
@@ -94,7 +83,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     let Some(target) = facts.target().cloned() else {
         return Ok(());
     };
-    let runs_chef = cx.settings.runs_chef(&cx.settings.action());
+    let runs_chef = cx.settings.runs_chef();
     if runs_chef {
         let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx))?;
         mounts.write_fstab(cx);

@@ -10,7 +10,6 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::json::Format;
 use crate::common::lock::Lock;
-use crate::common::log::Log;
 use crate::common::output;
 use crate::mounts::state::MountState;
 use crate::mounts::{mend, probe};
@@ -62,10 +61,7 @@ fn read_state(cx: &Context) -> Result<MountState> {
 
 fn mend(cx: &Context, ignores_jobs: bool) -> Result<Exit> {
     let _held = Lock::take(cx)?;
-    let cx = &Context::with_log(
-        cx.settings.clone(),
-        Log::open(Some(&cx.settings.log_file), true),
-    );
+    let cx = &cx.logging(true);
     cx.log
         .info(format_args!("{} has run `mounts mend`", identity::user()));
     let outcome = tick::tick(cx, Goal::Mend { ignores_jobs })?;

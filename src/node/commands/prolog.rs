@@ -22,7 +22,7 @@ use crate::jobs::{self, Waiting, sleeping};
 use crate::node::commands::check::{self, CheckFlags};
 use crate::node::commands::readiness::{PrologStep, Readiness, Situation, judge};
 use crate::node::report::snapshot::Snapshot;
-use crate::node::tick::{admission, rival};
+use crate::node::tick::admission;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::format_duration;
 use crate::sys::{self, raw};
@@ -92,7 +92,7 @@ impl<'a> Prolog<'a> {
             let publish = node.facts.trigger.clone().unwrap_or_default();
             if node.facts.version_behind_gate().is_some() {
                 (node.facts.trigger, node.facts.gate) =
-                    (rival::own_trigger(&node.facts), GateAnswer::Open);
+                    (node.facts.trigger_in_force(), GateAnswer::Open);
             }
             let (status, mut readiness) = self.read_readiness(&node)?;
 
@@ -148,7 +148,7 @@ impl<'a> Prolog<'a> {
                     self.wait_while(|| {
                         lock::holder(&cx.path(paths::LOCK)).is_some() && !self.is_work_on_record()
                     });
-                    self.have_tick_run(self.waits_until, || self.is_work_on_record());
+                    self.have_tick_run(self.time_left(), || self.is_work_on_record());
                     // Another tick may have just taken the lock, and be about to start the action.
                     std::thread::sleep(POLL_EVERY.min(self.time_left()));
                 }
@@ -173,9 +173,7 @@ impl<'a> Prolog<'a> {
     }
 
     fn wait_while(&self, mut condition: impl FnMut() -> bool) {
-        while condition() && !self.is_late() {
-            std::thread::sleep(POLL_EVERY);
-        }
+        sys::wait_until(self.time_left(), || !condition());
     }
 
     fn trouble(&self, status: &Status, readiness: Readiness, is_mending: bool) -> Sensitive {
@@ -268,10 +266,11 @@ impl<'a> Prolog<'a> {
         }
         self.mark_as_waiting()?;
         let until = self.waits_until.min(Instant::now() + FALLS_ASLEEP_WITHIN);
-        self.have_tick_run(until, || false);
+        let left = || until.saturating_duration_since(Instant::now());
+        self.have_tick_run(left(), || false);
         // A tick that began before the job was noted does not sleep.
         if systemd::is_running(self.cx) && !sleeping::is_asleep(self.cx) {
-            self.have_tick_run(until, || false);
+            self.have_tick_run(left(), || false);
         }
         Ok(())
     }
@@ -297,16 +296,11 @@ impl<'a> Prolog<'a> {
 
     /// Has a tick run, and waits for its end or for `is_enough`. The tick must outlive this process,
     /// and must not belong to slurmd. Its result is in the records.
-    fn have_tick_run(&self, until: Instant, is_enough: impl Fn() -> bool) {
-        let began = Instant::now();
+    fn have_tick_run(&self, limit: Duration, is_enough: impl Fn() -> bool) {
         let wait = |has_ended: &mut dyn FnMut() -> bool| {
-            while !has_ended()
-                && !is_enough()
-                && !sleeping::is_asleep(self.cx)
-                && Instant::now() < until
-            {
-                std::thread::sleep((began.elapsed() / 4).clamp(POLL_EVERY / 20, POLL_EVERY));
-            }
+            sys::wait_until(limit, || {
+                has_ended() || is_enough() || sleeping::is_asleep(self.cx)
+            });
         };
         if !systemd::is_running(self.cx) {
             let child = raw::fork_without_files(|| {

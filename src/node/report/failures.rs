@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::identity;
 use crate::cluster::incident::{History, Incident};
+use crate::cluster::{history, identity};
 use crate::common::context::Context;
 use crate::common::failure::Failure;
 use crate::common::records::RecordFile;
@@ -26,26 +26,38 @@ pub fn load(cx: &Context) -> OwnFailures {
     record(cx).load_if_usable().unwrap_or_default()
 }
 
-/// The result has `entry` even if the disk is too full to store it.
-pub fn add(cx: &Context, entry: Incident) -> OwnFailures {
+pub fn add(cx: &Context, entry: Incident) {
     let mut failures = load(cx);
     failures.history.add(entry, sys::now());
     failures.is_unshared = true;
-    let _ = record(cx).store(&failures);
-    failures
+    // The disk may be too full, and shared storage then has the only record.
+    if record(cx).store(&failures).is_err() {
+        share_these(cx, &failures.history);
+    }
 }
 
-/// Notes that shared storage has `history`, unless the node has failed again since that was read.
-pub fn mark_shared(cx: &Context, history: History) {
-    if record(cx)
-        .load_if_usable()
-        .is_none_or(|stored| stored.history == history)
-    {
-        let _ = record(cx).store(&OwnFailures {
-            history,
-            is_unshared: false,
-        });
+/// Brings the failures to shared storage, if that lacks some. The caller holds the lock.
+pub fn share(cx: &Context) {
+    let mut failures = load(cx);
+    if std::mem::take(&mut failures.is_unshared) && share_these(cx, &failures.history) {
+        let _ = record(cx).store(&failures);
+        let sweep = || history::sweep_in_worker(cx, &identity::name(cx));
+        let _ = cx.on_shared("sweep", &history::directory(cx), sweep);
     }
+}
+
+/// Returns whether it could.
+fn share_these(cx: &Context, own: &History) -> bool {
+    let write = || history::write_in_worker(cx, &identity::name(cx), own);
+    let warn = |error| {
+        cx.log
+            .warning(format_args!("{error}; the next tick will try again"))
+    };
+    cx.settings.report
+        && cx
+            .on_shared("record the failure in", &history::directory(cx), write)
+            .map_err(warn)
+            .is_ok()
 }
 
 pub fn incident(cx: &Context, attempt: &Attempt, failure: &Failure) -> Incident {

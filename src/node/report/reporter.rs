@@ -3,14 +3,14 @@
 //! A local copy of the last report saves an idle tick from looking at shared storage. The copy is
 //! removed before a report is written and stored after, so a kill in between only repeats the report.
 
-use std::io;
 use std::path::PathBuf;
 
+use nix::unistd::alarm;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::incident::{History, Incident};
+use crate::cluster::incident::Incident;
 use crate::cluster::status::{State, Status};
-use crate::cluster::{dna, folder, history, identity, reports};
+use crate::cluster::{dna, folder, identity, reports};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::FailureKind;
@@ -19,7 +19,7 @@ use crate::common::paths;
 use crate::common::records::RecordFile;
 use crate::node::report::{failures, heartbeat, metrics};
 use crate::sys::atomic;
-use crate::sys::worker::Worker;
+use crate::sys::worker::{Sender, Worker};
 
 #[derive(Serialize, Deserialize)]
 struct LastReport {
@@ -40,10 +40,9 @@ fn last_report(cx: &Context) -> RecordFile<LastReport> {
 /// Writes the metrics and, if anything has changed, the report.
 pub fn report(cx: &Context, status: Status) -> Result<()> {
     let has_storage = status.trigger_modified_at.is_some();
-    match Reporting::start_if_changed(cx, status)? {
-        Some(reporting) => _ = reporting.finish(cx),
-        None if has_storage => share_history(cx),
-        None => {}
+    let reporting = Reporting::start_if_changed(cx, status)?;
+    if reporting.is_none_or(|reporting| reporting.finish(cx)) && has_storage {
+        failures::share(cx);
     }
     Ok(())
 }
@@ -84,8 +83,7 @@ pub fn recall_destinations(cx: &mut Context) {
 pub struct Reporting {
     report: Status,
     half_hour: i64,
-    /// The node's failures, if shared storage lacks some. They follow the report.
-    history: Option<History>,
+
     writer: Result<Worker>,
 }
 
@@ -111,19 +109,25 @@ impl Reporting {
             Some(FailureKind::Mounts) => report.owes_mounts,
             ref kind => matches!(kind, Some(FailureKind::Local | FailureKind::Config)),
         };
-        let failures = match Incident::of_report(&report) {
-            Some(incident) if is_fault => failures::add(cx, incident),
-            _ => failures::load(cx),
+        if let Some(incident) = Incident::of_report(&report).filter(|_| is_fault) {
+            failures::add(cx, incident);
+        }
+        let write = |sender: &mut Sender| {
+            // The parent may be busy with the action when the time is up.
+            alarm::set(
+                (cx.settings.read_timeout.as_secs() + 2)
+                    .try_into()
+                    .unwrap_or(0),
+            );
+            sender.send(reports::write_in_worker(cx, &report));
         };
-
-        let history = failures.is_unshared.then_some(failures.history);
-        let writer = forget_last_report(cx, &report).and_then(|()| {
-            start_writer(cx, Some(&report), history.as_ref()).map_err(unwritable(cx, &report))
-        });
+        let start = |()| {
+            Worker::start(cx.limit(&reports::directory(cx)), write).map_err(unwritable(cx, &report))
+        };
+        let writer = forget_last_report(cx, &report).and_then(start);
         Self {
             report,
             half_hour: heartbeat::half_hour(),
-            history,
             writer,
         }
     }
@@ -135,93 +139,28 @@ impl Reporting {
 
     /// Waits for the writer. Returns whether the report was written.
     pub fn finish(self, cx: &Context) -> bool {
-        let Self {
-            report,
-            half_hour,
-            history,
-            writer,
-        } = self;
         let warn = |error| {
             cx.log
                 .warning(format_args!("{error}; the next tick will report again"))
         };
-        let written = writer.and_then(|mut writer| {
-            writer.receive::<()>().map_err(unwritable(cx, &report))?;
-            Ok(writer)
-        });
-        match (written, history) {
-            (Ok(writer), Some(history)) => finish_history(cx, writer, history),
-            (Ok(writer), None) => writer.finish(),
-            (Err(error), _) => {
-                warn(error);
-                return false;
-            }
+        let finish = |writer: Worker| {
+            writer
+                .receive_last::<()>()
+                .map_err(unwritable(cx, &self.report))
+        };
+        if self.writer.and_then(finish).map_err(warn).is_err() {
+            return false;
         }
         let copy = LastReport {
             format: Format,
             directory: reports::directory(cx),
-            report,
+            report: self.report,
             trigger_file: Some(cx.settings.trigger_file.clone()),
             metrics_file: cx.settings.metrics_file.clone(),
-            half_hour: Some(half_hour),
+            half_hour: Some(self.half_hour),
         };
         last_report(cx).store(&copy).unwrap_or_else(warn);
         true
-    }
-}
-
-/// For a tick with no report to write: shared storage may still lack one of the node's failures.
-fn share_history(cx: &Context) {
-    let failures = failures::load(cx);
-    if cx.settings.report
-        && failures.is_unshared
-        && let Ok(writer) = start_writer(cx, None, Some(&failures.history))
-    {
-        finish_history(cx, writer, failures.history);
-    }
-}
-
-/// Starts the worker that writes to shared storage. It answers for the report, and then for the history and the sweep.
-fn start_writer(
-    cx: &Context,
-    report: Option<&Status>,
-
-    history: Option<&History>,
-) -> io::Result<Worker> {
-    Worker::start(cx.limit(&reports::directory(cx)), |sender| {
-        // The parent may be busy with the action when the time is up.
-        let set_alarm = || {
-            nix::unistd::alarm::set(
-                (cx.settings.read_timeout.as_secs() + 2)
-                    .try_into()
-                    .unwrap_or(0),
-            )
-        };
-        if let Some(report) = report {
-            set_alarm();
-            sender.send(reports::write_in_worker(cx, report));
-        }
-        if let Some(own) = history {
-            set_alarm();
-            let node = identity::name(cx);
-            sender.send(history::write_in_worker(cx, &node, own));
-            sender.send(history::sweep_in_worker(cx, &node));
-        }
-    })
-}
-
-fn finish_history(cx: &Context, mut writer: Worker, history: History) {
-    match writer.receive().map_err(Error::shared(
-        "record the failure in",
-        &history::directory(cx),
-    )) {
-        Ok(()) => {
-            failures::mark_shared(cx, history);
-            let _ = writer.receive_last::<()>();
-        }
-        Err(error) => cx
-            .log
-            .warning(format_args!("{error}; the next tick will try again")),
     }
 }
 

@@ -52,7 +52,7 @@ impl Snapshot {
         facts.has_unreadable_input = fault.is_some();
         facts.is_held_by_job = jobs::hold_updates(cx, None);
         if let Some(version) = facts.foreign_version()
-            && cx.settings.runs_chef(&cx.settings.action())
+            && cx.settings.runs_chef()
         {
             facts.checkpoint_doubt = adoption::doubt_checkpoint(cx, version);
         }

@@ -140,9 +140,7 @@ fn reread_trigger(cx: &Context, node: &Snapshot) -> Result<Option<Rest>> {
 
 /// Reads the holds that can begin at any moment. The caller has the claim.
 fn last_check(cx: &Context, goal: &Goal, work: &Work) -> Result<Option<Rest>> {
-    if let Ok(Some(pause)) = attempt::pause_file(cx).load_unless_damaged()?
-        && pause.holds_at(sys::now())
-    {
+    if let Some(pause) = attempt::read_pause(cx)? {
         return Ok(Some(work.held(Hold::Pause(pause))));
     }
     if yields_to_jobs(cx, goal, work) && jobs::are_noted(cx) {

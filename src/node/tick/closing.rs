@@ -82,8 +82,7 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
     };
     if let Some((_, run)) = stored.running() {
         // Release 0.1 did not record whether its attempt runs Chef.
-        facts.record.action_runs_chef |=
-            run.chef_log.is_some() && cx.settings.runs_chef(&cx.settings.action());
+        facts.record.action_runs_chef |= run.chef_log.is_some() && cx.settings.runs_chef();
         facts.record.has_chef_completed = read_chef_log(run)
             .own_run()
             .is_some_and(|run| run.completed);

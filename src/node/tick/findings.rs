@@ -49,7 +49,7 @@ pub fn store(cx: &Context, node: &mut Snapshot) -> Result<()> {
 /// Takes a believed checkpoint of the stock script's into the record, so that it is examined only once.
 fn accept_foreign_checkpoint(cx: &Context, facts: &mut Facts) -> Result<()> {
     if let Some(version) = facts.foreign_version()
-        && cx.settings.runs_chef(&cx.settings.action())
+        && cx.settings.runs_chef()
     {
         dna::read_unless_head_node(cx)?;
         facts.record = facts.record.clone().after_success(version.clone());

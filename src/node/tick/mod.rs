@@ -7,7 +7,7 @@ pub mod follow_up;
 
 pub mod outcome;
 pub mod plan;
-pub mod rival;
+
 pub mod watch;
 
 use std::sync::Arc;

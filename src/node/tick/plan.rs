@@ -9,14 +9,12 @@ use crate::chef::{builtin, closing_sleep, on_node_updated};
 use crate::cluster::dna::{self, Dna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::trigger::Trigger;
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::by_line;
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
 use crate::node::report::snapshot::Snapshot;
-use crate::node::tick::rival;
 use crate::sys;
 use crate::sys::process;
 use crate::sys::program::interpreter_problem;
@@ -29,13 +27,8 @@ use crate::update::{attempt, checkpoint};
 
 pub enum Plan {
     Update(Box<UpdatePlan>),
-    Mend(Box<MendPlan>),
-}
-
-pub struct MendPlan {
-    steps: Mend,
-    limit: Duration,
-    trigger: Option<Trigger>,
+    /// With its time limit.
+    Mend(Box<Mend>, Duration),
 }
 
 pub struct UpdatePlan {
@@ -62,14 +55,11 @@ impl Plan {
     ) -> Result<Self> {
         let (facts, limit) = (&node.facts, dna::time_limit(cx, dna));
         let Work::Update(version, why) = work else {
-            return Ok(Self::Mend(Box::new(MendPlan {
-                steps: Mend::plan(node.mount_state(), goal),
-                limit,
-                trigger: rival::own_trigger(facts),
-            })));
+            let mend = Mend::plan(node.mount_state(), goal);
+            return Ok(Self::Mend(Box::new(mend), limit));
         };
         let (action, in_dna) = (cx.settings.action(), dna.config_version());
-        let runs_chef = cx.settings.runs_chef(&action);
+        let runs_chef = cx.settings.runs_chef();
         let mounts = runs_chef.then(|| Preparation::read(cx, facts, dna));
         Ok(Self::Update(Box::new(UpdatePlan {
             mounts: mounts.transpose()?,
@@ -86,7 +76,7 @@ impl Plan {
     pub fn limit(&self) -> Duration {
         match self {
             Self::Update(update) => update.limit,
-            Self::Mend(mend) => mend.limit,
+            Self::Mend(_, limit) => *limit,
         }
     }
 
@@ -116,25 +106,24 @@ impl Plan {
         let Self::Update(update) = self else {
             return store_record();
         };
-        let checkpoint = checkpoint::stage(cx, &update.version)?;
-        if let Some(mounts) = &update.mounts {
-            mounts.write_fstab(cx);
-        }
-        update.restoration.write(cx)?;
-        let record = store_record()?;
-        if let Some(mounts) = &update.mounts {
-            mounts.write_mapping(cx)?;
-        }
-        checkpoint.commit().map(|()| record)
+        checkpoint::write_after(cx, &update.version, || {
+            if let Some(mounts) = &update.mounts {
+                mounts.write_fstab(cx);
+            }
+            update.restoration.write(cx)?;
+            let record = store_record()?;
+            if let Some(mounts) = &update.mounts {
+                mounts.write_mapping(cx)?;
+            }
+            Ok(record)
+        })
     }
 
     /// The body of the supervised child.
     pub fn run(&self, cx: &Context) -> Result<(), Ending> {
         match self {
             Self::Update(update) => update.run(cx),
-            Self::Mend(mend) => mend
-                .steps
-                .run(cx, &|| rival::find(cx, mend.trigger.as_ref()?)),
+            Self::Mend(mend, _) => mend.run(cx),
         }
     }
 }

@@ -5,22 +5,26 @@ use std::time::{Duration, Instant};
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::last_meaningful;
 use crate::chef::log_reader::LogReader;
+use crate::cluster::gate_file;
 use crate::cluster::status::{State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
+use crate::common::hold::GateAnswer;
 use crate::common::json::Format;
+use crate::common::trigger;
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
+use crate::jobs;
 use crate::node::report::activity::{self, Activity};
 use crate::node::report::reporter::Reporting;
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::plan::Plan;
-use crate::node::tick::rival;
 use crate::sys;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::text::shorten;
 use crate::sys::time::format_duration;
 use crate::sys::worker::Worker;
+use crate::update::attempt;
 use crate::update::child::{Child, Ending};
 use crate::update::decision::{Decision, Work};
 use crate::update::transcript::Transcript;
@@ -42,7 +46,8 @@ pub struct Watch<'a> {
     is_mend: bool,
     /// Chef is retrying a resource.
     is_retrying: bool,
-    trigger: Option<Trigger>,
+    /// The version that the work is for. `None` if the trigger could not be read.
+    own: Option<Trigger>,
     trigger_reader: Option<Worker>,
     next_trigger_read: Instant,
 }
@@ -63,7 +68,7 @@ impl<'a> Watch<'a> {
                 "Attempt {}: running {}, for at most {limit}",
                 status.attempts, update.action
             ),
-            Plan::Mend(_) => format!("Mending the mounts, for at most {limit}"),
+            Plan::Mend(..) => format!("Mending the mounts, for at most {limit}"),
         });
         cx.log.flush();
         let mark = node
@@ -82,9 +87,9 @@ impl<'a> Watch<'a> {
             reporting: Reporting::start_if_changed(cx, status.clone())?,
             status,
             next_report: sys::instant() + REPORT_EVERY,
-            is_mend: matches!(plan, Plan::Mend(_)),
+            is_mend: matches!(plan, Plan::Mend(..)),
             is_retrying: false,
-            trigger: rival::own_trigger(&node.facts),
+            own: node.facts.trigger_in_force(),
             trigger_reader: None,
             next_trigger_read: sys::instant() + READ_TRIGGER_EVERY,
         })
@@ -156,18 +161,28 @@ impl<'a> Watch<'a> {
 
     /// This never waits for shared storage.
     fn poll_rival(&mut self) -> Option<Version> {
-        let own = self.trigger.as_ref()?;
+        let own = self.own.as_ref()?;
         if let Some(reader) = self.trigger_reader.take_if(|reader| reader.is_ready()) {
             return reader.receive_last().ok()?;
         }
         if self.trigger_reader.is_none() && sys::instant() >= self.next_trigger_read {
             let path = &self.cx.settings.trigger_file;
             let reader = Worker::start(self.cx.limit(path), |sender| {
-                sender.send(Ok(rival::find(self.cx, own)))
+                sender.send(Ok(find_rival(self.cx, own)))
             });
             self.trigger_reader = reader.ok();
             self.next_trigger_read = sys::instant() + READ_TRIGGER_EVERY;
         }
         None
     }
+}
+
+/// Another version than that of `own`, if it is published and nothing keeps this node from starting it.
+fn find_rival(cx: &Context, own: &Trigger) -> Option<Version> {
+    let published = trigger::read(cx).ok()?;
+    let version = published.version_replacing(own)?;
+    let is_held = attempt::read_pause(cx).ok()?.is_some() || jobs::hold_updates(cx, None);
+    let answer = gate_file::ask(cx, &published).ok()?;
+    let is_open = matches!(answer, GateAnswer::Open | GateAnswer::Admitted);
+    (is_open && !is_held).then(|| version.clone())
 }

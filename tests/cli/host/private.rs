@@ -173,7 +173,7 @@ fn the_first_tick_closes_what_release_0_3_left_open_and_loses_none_of_it() {
         &node.status(),
         json!({"recent_failures": history["failures"], "last_output": ["mount.nfs: opensesame"]}),
     );
-    as_nobody(&node, &["fleet", "history"]).prints("the action failed");
+    as_nobody(&node, &["fleet", "history"]).prints("the update did not succeed");
 }
 
 #[test]

@@ -6,12 +6,12 @@ use fastrand::Rng;
 
 use super::machine::{Machine, Nature};
 use super::{PUBLISHED_AT, at, gate, trigger};
+use crate::cluster::folder::{Stamp, Stored};
 use crate::cluster::gate::{AuditEntry, Batch, Gate, GateRead, Limits, MAX_BYTES};
 use crate::common::trigger::Trigger;
 use crate::head::fleet::Fleet;
-use crate::head::fleet::slurm_nodes::Absence;
-use crate::head::fleet::slurm_nodes::{SlurmNode, SlurmState};
-use crate::head::fleet::tracker::{Expected, ReportFile, Sample, Tracker};
+use crate::head::fleet::slurm_nodes::{Absence, SlurmNode, SlurmState};
+use crate::head::fleet::tracker::{Expected, Sample, Tracker};
 use crate::head::rollout::pass::{Change, Driving, End, leave};
 
 const STEP: u64 = 20;
@@ -149,17 +149,17 @@ impl World {
                 .then_some(Absence::PoweredDown),
             booted_at: Some(at(it.booted_at)),
             host: None,
-
             state: SlurmState::default(),
         };
         let slurm: Vec<_> = self.machines.iter().map(in_slurm).collect();
         let reports = self.machines.iter().map(|it| {
+            let mut stamp = Stamp::default();
+            (stamp.modified_at, stamp.changed_at) = (at(it.report.1).utc(), at(it.report.1).utc());
             (
-                &it.name,
-                ReportFile {
-                    content: Ok(&it.report.0),
-                    written_at: at(it.report.1),
-                    arrived_at: at(it.report.1),
+                it.name.clone(),
+                Stored {
+                    stamp: Some(stamp),
+                    content: Ok(it.report.0.clone()),
                 },
             )
         });
@@ -173,7 +173,7 @@ impl World {
             (Some(self.gate.before.clone()), self.gate.admitted_nodes());
         Some(tracker.count(Sample {
             trigger,
-            reports: reports.collect(),
+            reports: &reports.collect(),
             pools: Default::default(),
             slurm: self.uses_slurm.then_some(&slurm),
             server_clock: (!std::mem::replace(&mut self.has_looked, true)).then_some(at(self.now)),
