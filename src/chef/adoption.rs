@@ -21,27 +21,21 @@ const TEMPLATES_LEAD: Duration = Duration::from_mins(30);
 /// Adds to the `facts` of a new node which version it booted with, and whether it can adopt the target.
 pub fn examine(cx: &Context, facts: &mut Facts) {
     // The time is read second, so that it cannot be that of an earlier content.
-    let (dna, dna_written_at) = (dna::read_or_empty(cx), dna::written_at(cx));
+    let (dna, written_at) = (dna::read_or_empty(cx), dna::written_at(cx));
     let log = chef_log::read_tail(cx);
+    let has_been_updated = log.own_run().is_some_and(|run| !run.run_list.is_empty());
     let finalize = log
         .last_run
-        .as_ref()
         .filter(|run| run.run_list.contains(FINALIZE_RECIPE));
     // Chef logs whole seconds.
-    let is_overwritten = finalize
-        .zip(dna_written_at)
-        .is_some_and(|(run, written_at)| {
-            written_at.since(run.started_at) >= Duration::from_secs(1)
-        });
-    let has_been_updated = log.own_run().is_some_and(|run| !run.run_list.is_empty());
-    if is_overwritten || has_been_updated {
+    let is_before_dna =
+        |run: &ChefRun| written_at >= Some(run.started_at.plus(Duration::from_secs(1)));
+    if has_been_updated || finalize.as_ref().is_some_and(is_before_dna) {
         facts.boot_version = Some(BootVersion::Unknown);
+    } else if facts.boot_version.is_none() {
+        facts.boot_version = dna.config_version().map(BootVersion::Known);
     }
-    facts.boot_version = facts
-        .boot_version
-        .take()
-        .or(dna.config_version().map(BootVersion::Known));
-    facts.adoption = Some(consider(cx, facts, &dna, dna_written_at, finalize));
+    facts.adoption = Some(consider(cx, facts, &dna, written_at, finalize));
 }
 
 /// Whether the node already has all that the target would give it.
@@ -50,12 +44,12 @@ fn consider(
     facts: &Facts,
     dna: &Dna,
     dna_written_at: Option<Timestamp>,
-    finalize: Option<&ChefRun>,
+    finalize: Option<ChefRun>,
 ) -> Adoption {
     use Adoption::{AfterFinalize, AfterPublish, Never, Now};
     let is_overdue = |since| sys::now().since(since) >= dna::time_limit(cx, dna);
     // `finalize` starts the timer, and an update beside it would race the bootstrap.
-    if let Some(run) = finalize
+    if let Some(run) = &finalize
         && chef_log::is_running(run)
         && !run.failed
     {
@@ -78,11 +72,10 @@ fn consider(
     if dna.node_type().as_deref() != Some("ComputeFleet") {
         return Never("only a compute node adopts");
     }
-    let published_at = facts
-        .trigger
-        .as_ref()
-        .and_then(|trigger| trigger.modified_at);
-    let is_ahead = published_at.is_some_and(|time| booted_at.since(time.into()) > TEMPLATES_LEAD);
+    let lead = facts
+        .published_at()
+        .map(|time| booted_at.since(time.into()));
+    let is_ahead = lead > Some(TEMPLATES_LEAD) && !is_overdue(booted_at);
     match (finalize, facts.booted_with()) {
         (None, _) => Never("the last run in Chef's log is not the boot's finalize"),
         (_, None) => Never("its dna was written after finalize began, or names no version"),
@@ -90,12 +83,7 @@ fn consider(
         (Some(run), _) if !run.completed => Never("finalize never finished"),
         (_, version) if version == facts.target() => Now,
         // The old version would take mounts from the node's first job.
-        _ if is_ahead
-            && !is_overdue(booted_at)
-            && !shared_dna::has_update_failed(cx).unwrap_or(false) =>
-        {
-            AfterPublish
-        }
+        _ if is_ahead && !shared_dna::has_update_failed(cx).unwrap_or(false) => AfterPublish,
         _ => Never("it booted with another version"),
     }
 }
@@ -103,7 +91,8 @@ fn consider(
 /// Why the checkpoint's `version` is not believed, after the stock script or an admin has run the
 /// update. That script writes the checkpoint before Chef runs, and leaves it whatever Chef does.
 pub fn doubt_checkpoint(cx: &Context, version: &Version) -> Option<&'static str> {
-    if chef_log::read_tail(cx)
+    let log = chef_log::read_tail(cx);
+    if log
         .own_run()
         .is_some_and(|run| !run.completed || run.failed)
     {

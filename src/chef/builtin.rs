@@ -7,8 +7,6 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use serde_json::{Map, Value};
-
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::BUILTIN_PREFIX;
 use crate::chef::log_reader::UPDATE_RECIPE;
@@ -29,7 +27,7 @@ use crate::update::saved_files;
 
 /// `variables` are passed on to Chef and the hook.
 pub fn run(cx: &Context, version: &Version, variables: &[(&str, String)]) -> Result<(), Ending> {
-    let own = step("reading this node's dna", read_own(cx))?;
+    let (own, ownership) = step("reading this node's dna", read_own(cx))?;
     let merged = step(
         "waiting for the dna files",
         wait_for_shared(cx, &own, version),
@@ -42,7 +40,10 @@ pub fn run(cx: &Context, version: &Version, variables: &[(&str, String)]) -> Res
         "creating Ohai's EC2 hint",
         runner::create_ec2_hint(&cx.settings.root),
     )?;
-    step("replacing this node's dna", replace_own(cx, &own, &merged))?;
+    step(
+        "replacing this node's dna",
+        replace_own(cx, ownership, &merged),
+    )?;
     run_chef(cx, &runner).map_err(|cause| failed_step("running cinc-client", cause, true))?;
     // Chef's log would say so too, but the log may be missing.
     step("recording Chef's success", saved_files::settle(cx, version))?;
@@ -87,24 +88,15 @@ pub fn say(message: impl Display) {
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
-struct Own {
-    dna: Dna,
-    ownership: Ownership,
-}
-
-fn read_own(cx: &Context) -> Result<Own, String> {
+fn read_own(cx: &Context) -> Result<(Dna, Ownership), String> {
     let (dna, ownership) = dna::require(cx)?;
     let no_template = || dna::unusable(cx, "has no usable cluster.launch_template_id");
     dna.launch_template_id().ok_or_else(no_template)?;
-    Ok(Own { dna, ownership })
+    Ok((dna, ownership))
 }
 
 /// Returns the merge of the template's file and `extra.json`, once both are ready.
-fn wait_for_shared(
-    cx: &Context,
-    own: &Own,
-    version: &Version,
-) -> Result<Map<String, Value>, String> {
+fn wait_for_shared(cx: &Context, own: &Dna, version: &Version) -> Result<Dna, String> {
     let deadline = Instant::now() + cx.settings.dna_timeout;
     let mut last_reason = String::new();
     loop {
@@ -119,7 +111,7 @@ fn wait_for_shared(
         let reason = match found {
             // The head node rewrites the trigger in place.
             _ if published.is_none() => "the trigger is empty".to_owned(),
-            Ok(merged) => return Ok(merged.0),
+            Ok(merged) => return Ok(merged),
             Err(reason) => reason,
         };
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
@@ -136,8 +128,8 @@ fn wait_for_shared(
     }
 }
 
-fn read_shared(cx: &Context, own: &Own, version: &Version) -> Result<SharedDna, Error> {
-    let mut template = match shared_dna::read_template(cx, &own.dna, version)? {
+fn read_shared(cx: &Context, own: &Dna, version: &Version) -> Result<SharedDna, Error> {
+    let mut template = match shared_dna::read_template(cx, own, version)? {
         Ok(template) => template,
         not_yet => return Ok(not_yet),
     };
@@ -149,14 +141,14 @@ fn read_shared(cx: &Context, own: &Own, version: &Version) -> Result<SharedDna, 
     )
 }
 
-fn replace_own(cx: &Context, own: &Own, merged: &Map<String, Value>) -> Result<(), Error> {
+fn replace_own(cx: &Context, ownership: Ownership, merged: &Dna) -> Result<(), Error> {
     let path = cx.path(paths::NODE_DNA);
     let replace = || {
-        let mut text = serde_json::to_vec_pretty(merged)?;
+        let mut text = serde_json::to_vec_pretty(&merged.0)?;
         text.push(b'\n');
         // A file over the limit is not written, because the next update could not read it.
         file::read_up_to(text.as_slice(), MAX_BYTES)?;
-        Writer::keeping(own.ownership).replace_through_links(&path, &text)
+        Writer::keeping(ownership).replace_through_links(&path, &text)
     };
     replace().map_err(Error::local("write", &path))
 }

@@ -9,7 +9,7 @@ use crate::cluster::dna::REMEDY;
 use crate::common::failure::{Failure, FailureKind, MAX_REASON_BYTES};
 use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
-use crate::sys::text::shorten;
+use crate::sys::text::{after_colon, shorten};
 use crate::sys::time::Timestamp;
 use crate::update::child::Ending;
 use crate::update::transcript::Transcript;
@@ -122,7 +122,7 @@ impl Evidence {
         let cause = cause
             .map(|cause| shorten(&cause, MAX_REASON_BYTES.saturating_sub(own_words.len() + 2)));
         let reason = shorten(
-            &followed_by(own_words.clone(), ": ", cause.as_deref()),
+            &(own_words.clone() + &after_colon(&cause)),
             MAX_REASON_BYTES,
         );
         let kind = match self.ending {
@@ -162,7 +162,8 @@ impl Evidence {
         if let Some(cause) = self.chefs_fault() {
             return (FailureKind::Chef, Some(cause));
         }
-        let explained = |lead: &str, words| Some(followed_by(lead.to_owned(), ": ", words));
+        let explained =
+            |lead: &str, words: Option<&str>| Some(lead.to_owned() + &after_colon(&words));
         let exited_well = self.ending == Ending::Exited(0);
         if !self.needs_proof || !(exited_well || self.ending.is_cut_off()) {
             return (whose, self.last_words.clone());
@@ -203,7 +204,7 @@ impl Evidence {
             (_, _, Some(activity)) => format!("Chef never finished; it was {activity}"),
             _ => return wrong_dna,
         };
-        Some(followed_by(cause, "; ", wrong_dna.as_deref()))
+        Some(wrong_dna.map_or(cause.clone(), |dna| format!("{cause}; {dna}")))
     }
 
     /// How the dna that Chef was given differs from `target`, if it does.
@@ -227,19 +228,12 @@ impl Evidence {
     }
 }
 
-fn followed_by(text: String, separator: &str, more: Option<&str>) -> String {
-    match more {
-        Some(more) => text + separator + more,
-        None => text,
-    }
-}
-
 /// A step of the built-in action knows only its program's exit status, so this adds that program's last words.
 fn with_programs_words(cause: &str, output: &[String]) -> String {
     let printed = output
         .rsplit(|line| line.starts_with(BUILTIN_PREFIX))
         .nth(1);
-    followed_by(cause.to_owned(), ": ", printed.and_then(last_meaningful))
+    cause.to_owned() + &after_colon(&printed.and_then(last_meaningful))
 }
 
 /// Begins each line that the built-in action prints itself.

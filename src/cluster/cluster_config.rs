@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::common::context::Context;
 use crate::common::error::Result;
-use crate::common::yaml;
 use crate::sys::file;
 
 pub const NAME: &str = "cluster-config.yaml";
@@ -28,21 +27,4 @@ pub fn login_pools(config: &mut Value) -> &mut [Value] {
         Some(Value::Array(pools)) => pools,
         _ => &mut [],
     }
-}
-
-/// Each login pool's name, and its `Count` if that is a number.
-pub fn read_counts(cx: &Context) -> Result<Vec<(String, Option<usize>)>> {
-    let entry = |pool: &Value| {
-        let count = pool["Count"]
-            .as_str()
-            .and_then(|count| count.parse::<u16>().ok());
-        (
-            pool["Name"].as_str().unwrap_or_default().to_owned(),
-            count.map(usize::from),
-        )
-    };
-    Ok(login_pools(&mut read(cx, yaml::parse)?)
-        .iter()
-        .map(entry)
-        .collect())
 }

@@ -227,7 +227,6 @@ fn read_one<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
     node: NodeName,
-
     known: &NodeFiles<T>,
 ) -> ReadEvent<T> {
     let path = path(directory, &node);

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::hostlist;
@@ -12,6 +13,7 @@ use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
+use crate::sys::text::after_colon;
 use crate::sys::time::Timestamp;
 
 pub const MAX_BYTES: u64 = 128 << 10;
@@ -36,15 +38,12 @@ pub struct Gate {
     #[serde(rename = "released")]
     pub admitted: String,
     /// How long after its last write a gate without a version waits for one. `None` stands for [`LASTS`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lasts: Option<Duration>,
     pub canary: Canary,
     pub limits: Limits,
     /// The halted gate that this one has replaced. It comes back if no next version does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<Box<Gate>>,
     /// The last version from before the halted rollouts that this one follows. Its return is a rollback.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback_version: Option<Version>,
     /// The last few of those rollouts' versions, each with its halt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -52,7 +51,8 @@ pub struct Gate {
 }
 
 /// Who did something, when and why.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("by {by} at {at}{}", after_colon(reason))]
 pub struct AuditEntry {
     pub by: String,
     pub at: Timestamp,
@@ -277,16 +277,6 @@ impl FromStr for Batch {
             (Some(Ok(percent @ 1..=100)), _) => Ok(Self::Percent(percent)),
             (_, Ok(count @ 1..)) => Ok(Self::Nodes(count)),
             _ => Err("give a number above zero, or 1% to 100%"),
-        }
-    }
-}
-
-impl fmt::Display for AuditEntry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "by {} at {}", self.by, self.at)?;
-        match &self.reason {
-            Some(reason) => write!(f, ": {reason}"),
-            None => Ok(()),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The status of one shared directory on one node, as reports and commands give it.
 
-use std::fmt;
-
 use anstyle::Style;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
@@ -26,7 +24,8 @@ pub enum MountStatus {
 }
 
 /// A directory's status, as reports and commands give it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{directory} ({filesystem}): {}", detail.clone().unwrap_or(status.to_string()))]
 pub struct Mount {
     pub directory: String,
     pub filesystem: String,
@@ -49,16 +48,6 @@ impl MountStatus {
     /// A job would not find its files.
     pub fn is_serious(self) -> bool {
         matches!(self, Self::Missing | Self::Wrong)
-    }
-}
-
-impl fmt::Display for Mount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}): ", self.directory, self.filesystem)?;
-        match &self.detail {
-            Some(detail) => f.write_str(detail),
-            None => self.status.fmt(f),
-        }
     }
 }
 

@@ -55,19 +55,10 @@ fn holder(slot: &Path) -> Option<Refusal> {
     parse_object(&file::read_unless_link(slot, 4096).ok()??.bytes).ok()
 }
 
-fn in_worker<T: Serialize + serde::de::DeserializeOwned>(
-    cx: &Context,
-    operation: &'static str,
-    job: impl FnOnce(&Path) -> io::Result<T>,
-) -> Result<T> {
-    let directory = directory(cx);
-    cx.on_shared(operation, &directory, || job(&directory))
-}
-
 /// Whether a slot is free, or is this boot's already.
 pub fn is_one_left(cx: &Context, publish: &Trigger) -> Result<bool> {
     let own = Some(own(cx));
-    in_worker(cx, "read", |_| {
+    cx.on_shared("read", &directory(cx), || {
         Ok(slots(cx, publish).any(|slot| !slot.exists() || holder(&slot) == own))
     })
 }
@@ -75,7 +66,8 @@ pub fn is_one_left(cx: &Context, publish: &Trigger) -> Result<bool> {
 /// Whether this boot now has a slot.
 pub fn take(cx: &Context, publish: &Trigger) -> Result<bool> {
     let own = Some(own(cx));
-    in_worker(cx, "take a slot in", |directory| {
+    let directory = &directory(cx);
+    cx.on_shared("take a slot in", directory, || {
         folder::create_in_worker(directory)?;
         let text = serde_json::to_vec(&own)?;
         for slot in slots(cx, publish) {
@@ -85,7 +77,7 @@ pub fn take(cx: &Context, publish: &Trigger) -> Result<bool> {
                     io::ErrorKind::AlreadyExists => {}
                     _ => return Err(error),
                 },
-                _ => return tidy_in_worker(cx, directory, publish),
+                _ => return tidy_in_worker(cx, publish),
             }
         }
         Ok(false)
@@ -94,26 +86,26 @@ pub fn take(cx: &Context, publish: &Trigger) -> Result<bool> {
 
 /// Removes the slots of other publishes.
 pub fn tidy(cx: &Context, publish: &Trigger) -> Result<()> {
-    in_worker(cx, "tidy", |directory| {
-        tidy_in_worker(cx, directory, publish).map(drop)
-    })
+    let tidy = || tidy_in_worker(cx, publish).map(drop);
+    cx.on_shared("tidy", &directory(cx), tidy)
 }
 
 /// Returns whether `publish` still stands. If it does not, its slots may have been tidied away and taken twice.
-fn tidy_in_worker(cx: &Context, directory: &Path, publish: &Trigger) -> io::Result<bool> {
-    let files = file::names(directory)?;
+fn tidy_in_worker(cx: &Context, publish: &Trigger) -> io::Result<bool> {
+    let files = file::names(&directory(cx))?;
     let stands = trigger::read_in_worker(&cx.settings.trigger_file)?.is_same_publish(publish);
     for file in files
         .iter()
         .filter(|name| stands && !name.contains(&prefix(publish)))
     {
-        let _ = fs::remove_file(directory.join(file));
+        let _ = fs::remove_file(directory(cx).join(file));
     }
     Ok(stands)
 }
 
 pub fn given_up(cx: &Context, publish: &Trigger) -> Result<BTreeSet<NodeName>> {
-    in_worker(cx, "read", |directory| {
+    let directory = &directory(cx);
+    cx.on_shared("read", directory, || {
         let current = file::names(directory)?
             .into_iter()
             .filter(|name| name.starts_with(&prefix(publish)));

@@ -70,14 +70,15 @@ pub enum HeldBy {
     Other(String),
 }
 
-impl From<&Hold> for HeldBy {
-    fn from(hold: &Hold) -> Self {
+impl HeldBy {
+    pub fn of(hold: &Hold) -> Option<Self> {
         match hold {
-            Hold::Pause(_) => Self::Pause,
-            Hold::Rollout | Hold::UnreadableGate(_) => Self::Rollout,
-            Hold::Job => Self::Job,
-            Hold::Publish => Self::Publish,
-            Hold::Mount(_) => Self::Mount,
+            Hold::Pause(_) => Some(Self::Pause),
+            Hold::Rollout | Hold::UnreadableGate(_) => Some(Self::Rollout),
+            Hold::Job => Some(Self::Job),
+            Hold::Publish => Some(Self::Publish),
+            Hold::Mount(_) => Some(Self::Mount),
+            Hold::Finalize => None,
         }
     }
 }

@@ -1,12 +1,11 @@
 //! What keeps a node from starting work that is otherwise due.
 
-use std::fmt;
-
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::common::json::Format;
 use crate::sys::sensitive::Sensitive;
+use crate::sys::text::after_colon;
 use crate::sys::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
@@ -22,6 +21,8 @@ pub enum Hold {
     /// A new node has booted from launch templates that are ahead of the trigger.
     #[display("held until the version that this node booted with is published")]
     Publish,
+    #[display("held, because the bootstrap's last Chef run, finalize, is still running")]
+    Finalize,
     /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
     #[display("waiting to unmount a filesystem that an update removed: {_0}")]
     Mount(Sensitive),
@@ -40,7 +41,8 @@ pub enum GateAnswer {
 }
 
 /// An admin's hold on a node, as `pause.json` and reports store it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("paused by {by} until {}{}", self.end(), after_colon(reason))]
 pub struct Pause {
     pub format: Format,
     pub by: String,
@@ -50,21 +52,11 @@ pub struct Pause {
 }
 
 impl Pause {
+    fn end(&self) -> String {
+        self.until.map_or("resumed".into(), |time| time.to_string())
+    }
+
     pub fn holds_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
-    }
-}
-
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "paused by {} until ", self.by)?;
-        match self.until {
-            Some(until) => write!(f, "{until}")?,
-            None => f.write_str("resumed")?,
-        }
-        match &self.reason {
-            Some(reason) => write!(f, ": {reason}"),
-            None => Ok(()),
-        }
     }
 }

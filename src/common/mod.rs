@@ -7,7 +7,6 @@ pub mod error;
 pub mod failure;
 pub mod flags;
 pub mod hold;
-
 pub mod json;
 pub mod lock;
 pub mod log;

@@ -24,22 +24,17 @@ pub fn ledger<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     stored: D,
 ) -> Result<T, D::Error> {
     let mut ledger = Value::deserialize(stored)?;
-    if ["seen", "in_play", "missing", "left_behind"]
-        .iter()
-        .any(|key| ledger.get(key).is_some())
-    {
+    let old_keys = ["seen", "in_play", "missing", "left_behind"];
+    if old_keys.iter().any(|key| ledger.get(key).is_some()) {
         let list = |key: &str| ledger[key].as_array().cloned().unwrap_or_default();
         let directory = |entry: &Value| entry["fields"]["mount_dir"].as_str().map(paths::absolute);
         let (missing, mut left_behind) = (list("missing"), list("left_behind"));
         // That release promised to leave the others mounted.
         left_behind.retain(|old| missing.iter().any(|new| directory(new) == directory(old)));
-        let other_sections = ledger["other_sections"]
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
+        let others = ledger.get("other_sections").cloned().unwrap_or(json!({}));
         let mapping = list("seen")
             .pop()
-            .map(|seen| json!({"entries": seen["entries"], "other_sections": other_sections}));
+            .map(|seen| json!({"entries": seen["entries"], "other_sections": others}));
         let owed = [missing, left_behind].concat();
         ledger = json!({"mapping": mapping, "changing": list("in_play"), "owed": owed});
     }
@@ -64,10 +59,7 @@ fn hide_texts(value: &mut Value) {
     let has_failed = value["failure_kind"].is_string()
         || value["state"] == "failed"
         || value["attempts"].as_u64() > Some(0);
-    let is_failure = value
-        .get("last_output")
-        .or(value.get("first_failed_at"))
-        .is_some();
+    let is_failure = value["last_output"].is_array() || value["first_failed_at"].is_string();
 
     match value {
         Value::Object(members) => {
@@ -77,11 +69,11 @@ fn hide_texts(value: &mut Value) {
                         hide(member, "the update did not succeed")
                     }
                     "activity" if is_old_report => hide(member, "the action is running"),
-                    "last_output" => member
-                        .as_array_mut()
-                        .into_iter()
-                        .flatten()
-                        .for_each(|line| hide(line, "output")),
+                    "last_output" => {
+                        for line in member.as_array_mut().into_iter().flatten() {
+                            hide(line, "output");
+                        }
+                    }
                     _ => hide_texts(member),
                 }
             }
@@ -161,40 +153,36 @@ pub fn closing_once<T>(
     let result = tick();
     // The tick has said what is wrong with shared storage. Without a trigger, it may not be mounted.
     let trigger = &cx.settings.trigger_file;
-    let is_closed = !worker::has_timed_out()
-        && cx
-            .on_shared("look for", trigger, || trigger.symlink_metadata().map(drop))
-            .is_ok()
-        && close_shared(cx, file::directory_of(trigger), &shared()).is_ok();
-    if is_closed && local.is_ok() {
+    let look = || trigger.symlink_metadata().map(drop);
+    let is_reached = !worker::has_timed_out() && worker::run(cx.limit(trigger), look).is_ok();
+    if is_reached
+        && close_shared(cx, file::directory_of(trigger), &shared()).is_ok()
+        && local.is_ok()
+    {
         let _ = atomic::create_parents(&marker).and_then(|()| fs::write(&marker, ""));
     }
     result
 }
 
+/// One file that fails keeps no other open.
 fn close_local(cx: &Context) -> Result<()> {
     let (records, log) = (cx.path(paths::RECORDS), &cx.settings.log_file);
-    let mut results = vec![(log.clone(), log_file::close_with_rotated(log))];
+    let mut result = log_file::close_with_rotated(log).map_err(Error::local("close", log));
     let mut apply = |path: PathBuf, change: fn(&Path) -> io::Result<()>| {
-        if path.is_file() {
-            results.push((path.clone(), change(&path)));
+        if path.is_file()
+            && let Err(error) = change(&path)
+        {
+            result = Err(Error::local("close", &path)(error));
         }
     };
     apply(records.join("state.json"), close_file);
     apply(records.join("failures.json"), close_file);
     apply(records.join("last-report.json"), log_file::close);
-    for needless in NEEDLESS {
-        apply(cx.path(needless), |path| fs::remove_file(path));
+    // These can hold private text, and nothing needs them.
+    let remove = |path: &Path| fs::remove_file(path);
+    apply(cx.path("/run/pcluster-check-update.activity.json"), remove);
+    for name in ["activity.json", "last-report.root", "mend-dna.json"] {
+        apply(records.join(name), remove);
     }
-    results
-        .into_iter()
-        .try_for_each(|(path, result)| result.map_err(Error::local("close", &path)))
+    result
 }
-
-/// Files of earlier releases that can hold private text, and that nothing reads.
-const NEEDLESS: [&str; 4] = [
-    "/run/pcluster-check-update.activity.json",
-    "/var/lib/pcluster-check-update/activity.json",
-    "/var/lib/pcluster-check-update/last-report.root",
-    "/var/lib/pcluster-check-update/mend-dna.json",
-];

@@ -117,7 +117,6 @@ fn fitting_line<'a, T: DeserializeOwned>(text: &'a str, public: &Content) -> Opt
 /// The line that fits the public file as it is now.
 fn present_line(public_path: &Path, limit: u64) -> Option<String> {
     let public = file::read_unless_link(public_path, limit).ok()??;
-
     let text = read_text(public_path, &public, limit).ok()??;
     Some(fitting_line::<IgnoredAny>(&text, &public)?.0.to_owned())
 }

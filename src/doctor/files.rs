@@ -1,5 +1,6 @@
 //! `doctor`'s checks of the action and of the node's own files.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,50 +11,41 @@ use crate::cluster::mount::{MountStatus, problems};
 use crate::common::context::Context;
 use crate::common::values::Action;
 use crate::common::{lock, paths};
-use crate::doctor::finding::{Finding, Findings, Grade, failed, ok, warning};
-use crate::doctor::ownership::{self, Inode};
+use crate::doctor::finding::{Finding, Findings, Grade, failed, in_worker, ok, warning};
+use crate::doctor::permissions;
 use crate::mounts::probe;
 use crate::mounts::state::MountState;
-use crate::sys::{self, file, mount_table, program, worker};
+use crate::sys::{self, file, mount_table, program};
 use crate::update::attempt;
 
 pub fn action(cx: &Context, dna: &Dna) -> Findings {
-    let program = match cx.settings.action() {
-        Action::Program(program, _) => in_path(program),
-        Action::Builtin => return vec![("action", builtin(cx, dna))],
+    let Action::Program(program, _) = cx.settings.action() else {
+        return vec![("action", builtin(cx, dna))];
     };
-    let shown = program.display();
+    let program = in_path(program);
     // A custom action may live on shared storage.
-    let chain = match chain(cx, &program) {
-        Ok(chain) => chain,
-        Err(finding) => return vec![("action", finding)],
-    };
-    let finding = match chain.first().filter(|entry| entry.path == program) {
-        None => failed(
-            format_args!("{shown} does not exist"),
-            "install it, or set `action` in the config file",
-        ),
-        Some(entry) if !entry.is_file => failed(
-            format_args!("{shown} is not a file"),
-            "set `action` to a program",
-        ),
-        Some(entry) if entry.mode & 0o111 == 0 => failed(
-            format_args!("{shown} is not executable"),
-            format_args!("chmod u+x {shown}"),
-        ),
-        Some(_) => match worker::run(cx.limit(&program), || {
-            Ok(program::interpreter_problem(&program))
-        }) {
-            Ok(Some(problem)) => {
-                failed(format_args!("{shown}: {problem}"), "correct its first line")
-            }
-            _ => ok(format_args!("{shown} is executable")),
-        },
-    };
+    let remedy = "make it reachable, or set `action`";
+    let finding = in_worker(cx, &program, remedy, || executable(&program));
     vec![
         ("action", finding),
-        ("action-permissions", judge_chain(cx, &program, &chain)),
+        ("action-permissions", permissions::check(cx, &program)),
     ]
+}
+
+fn executable(program: &Path) -> io::Result<Finding> {
+    let shown = program.display();
+    let is = |what: &str, remedy: &str| failed(format_args!("{shown} {what}"), remedy);
+    Ok(match file::if_present(program.metadata())? {
+        None => is("does not exist", "install it, or set `action`"),
+        Some(found) if !found.is_file() => is("is not a file", "set `action` to a program"),
+        Some(found) if found.mode() & 0o111 == 0 => {
+            is("is not executable", &format!("chmod u+x {shown}"))
+        }
+        Some(_) => match program::interpreter_problem(program) {
+            Some(problem) => failed(format_args!("{shown}: {problem}"), "correct its first line"),
+            None => ok(format_args!("{shown} is executable")),
+        },
+    })
 }
 
 fn builtin(cx: &Context, dna: &Dna) -> Finding {
@@ -80,50 +72,6 @@ fn in_path(program: PathBuf) -> PathBuf {
         }
         _ => program,
     }
-}
-
-pub fn permissions(cx: &Context, path: &Path) -> Finding {
-    chain(cx, path).map_or_else(|finding| finding, |chain| judge_chain(cx, path, &chain))
-}
-
-fn chain(cx: &Context, path: &Path) -> Result<Vec<Inode>, Finding> {
-    ownership::chain(path, &cx.settings.root.0, cx.limit(path)).map_err(|error| {
-        failed(
-            format_args!("{}: {error}", path.display()),
-            "make it reachable",
-        )
-    })
-}
-
-/// Whoever can write the file, or replace it in a directory above, decides what root runs.
-fn judge_chain(cx: &Context, path: &Path, chain: &[Inode]) -> Finding {
-    // Under `--root`, that directory's owner stands for root.
-    let admin = cx
-        .settings
-        .root
-        .0
-        .metadata()
-        .map_or(0, |metadata| metadata.uid());
-    let file_exists = chain.first().is_some_and(|entry| entry.path == path);
-    for entry in chain {
-        let shown = entry.path.display();
-        let lets = format!("which lets an ordinary user change {}", path.display());
-        let sticky = !entry.is_file && entry.mode & 0o1000 != 0 && file_exists;
-        if ![0, admin].contains(&entry.uid) {
-            return failed(
-                format_args!("{shown} belongs to uid {}, {lets}", entry.uid),
-                format_args!("chown root {shown}"),
-            );
-        }
-        if entry.mode & 0o022 != 0 && !sticky {
-            let mode = entry.mode & 0o7777;
-            return failed(
-                format_args!("{shown} has mode {mode:04o}, {lets}"),
-                format_args!("chmod go-w {shown}"),
-            );
-        }
-    }
-    ok(format_args!("only root can change {}", path.display()))
 }
 
 pub fn local_state(cx: &Context) -> Findings {

@@ -1,10 +1,15 @@
 //! The result of one of `doctor`'s checks.
 
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+use crate::common::context::Context;
+use crate::sys::worker;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grade {
     Ok,
@@ -12,7 +17,7 @@ pub enum Grade {
     Failed,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Finding {
     pub result: Grade,
     pub detail: String,
@@ -42,4 +47,15 @@ pub fn failed(detail: impl Display, remedy: impl Display) -> Finding {
         result: Grade::Failed,
         ..warning(detail, remedy)
     }
+}
+
+/// Makes a `check` of a `path` that may hang. If it does, or cannot be looked at, the check fails with `remedy`.
+pub fn in_worker(
+    cx: &Context,
+    path: &Path,
+    remedy: &str,
+    check: impl FnOnce() -> io::Result<Finding>,
+) -> Finding {
+    let finding = worker::run(cx.limit(path), check);
+    finding.unwrap_or_else(|error| failed(format_args!("{}: {error}", path.display()), remedy))
 }

@@ -4,7 +4,7 @@ mod files;
 mod finding;
 mod health;
 mod hooks;
-mod ownership;
+mod permissions;
 mod storage;
 mod templates;
 mod units;

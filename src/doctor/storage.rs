@@ -1,17 +1,21 @@
 //! `doctor`'s checks of shared storage.
 
+use std::fs::File;
+use std::io;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::cluster::dna::Dna;
 use crate::cluster::{folder, gate_file, history, identity, reports};
 use crate::common::context::Context;
 use crate::common::trigger;
-use crate::doctor::files::permissions;
-use crate::doctor::finding::{Finding, Findings, Grade, failed, ok, warning};
-use crate::doctor::ownership::{self, Folder};
+use crate::doctor::finding::{Finding, Findings, Grade, failed, in_worker, ok, warning};
+use crate::doctor::permissions;
 use crate::node::report::reporter;
 use crate::sys::time::format_duration;
-use crate::sys::{self, file, worker};
+use crate::sys::{self, file, mount_table, worker};
 
 const SLOW_READ: Duration = Duration::from_secs(1);
 const NETWORK_FILESYSTEMS: [&str; 6] = ["nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph"];
@@ -56,7 +60,7 @@ pub fn check(cx: &Context, dna: &Dna) -> Findings {
     };
     vec![
         ("trigger", trigger),
-        ("trigger-permissions", permissions(cx, path)),
+        ("trigger-permissions", permissions::check(cx, path)),
         ("shared-mount", mount(cx, dna)),
         ("reports", reports(cx, dna)),
         ("rollout", rollout(cx)),
@@ -79,84 +83,87 @@ fn rollout(cx: &Context) -> Finding {
 
 fn reports(cx: &Context, dna: &Dna) -> Finding {
     let must_write = cx.settings.report && !dna.is_head_node();
-    for (directory, grade) in [
-        (reports::directory(cx), Grade::Failed),
-        (history::directory(cx), Grade::Warning),
-    ] {
-        let shown = directory.display();
-        let finding = match ownership::folder(&directory, must_write, cx.limit(&directory)) {
-            Ok(Folder {
-                is_open_to_all: true,
-                ..
-            }) => failed(
-                format_args!(
-                    "any user can write to {shown}, and so forge or remove what a node says"
-                ),
-                format_args!(
-                    "chmod o-w {shown}; under root_squash, give it to the user that root becomes"
-                ),
-            ),
-            Ok(Folder {
-                is_denied: true, ..
-            }) if !sys::is_root() => warning(
-                format_args!("{shown} was not checked: Permission denied"),
-                "run `doctor` as root to check this",
-            ),
-            Ok(Folder { refusal: None, .. }) => continue,
-            Ok(Folder {
-                refusal: Some(cause),
-                ..
-            }) => Finding {
-                result: grade,
-                ..failed(
-                    format_args!("this node cannot write to {shown}: {cause}"),
-                    "export and mount the shared directory read-write with no_root_squash, and free space there",
-                )
-            },
-            Err(error) => failed(format_args!("{shown}: {error}"), CHECK_STORAGE),
-        };
-        return finding;
-    }
+    let check = |directory: PathBuf, grade| {
+        in_worker(cx, &directory, CHECK_STORAGE, || {
+            shared_folder(&directory, must_write, grade)
+        })
+    };
+    let findings = [
+        check(reports::directory(cx), Grade::Failed),
+        check(history::directory(cx), Grade::Warning),
+    ];
     let own = folder::path(&reports::directory(cx), &identity::name(cx));
-    if must_write
-        && reporter::has_reported(cx)
-        && worker::run(cx.limit(&own), || own.try_exists()).is_ok_and(|exists| !exists)
-    {
-        return warning(
+    let is_gone = || worker::run(cx.limit(&own), || own.try_exists()).is_ok_and(|exists| !exists);
+    match findings {
+        [finding, _] | [_, finding] if finding.result != Grade::Ok => finding,
+        _ if must_write && reporter::has_reported(cx) && is_gone() => warning(
             format_args!(
                 "{} is gone, so the head node calls this node silent",
                 own.display()
             ),
             "none is needed: the node writes it again within half an hour",
-        );
+        ),
+        [finding, _] => finding,
     }
-    let writable = if must_write {
-        "can be written, and "
-    } else {
-        ""
-    };
-    ok(format_args!(
-        "{} {writable}is closed to other users",
-        reports::directory(cx).display()
-    ))
+}
+
+/// `result` is that of a folder which cannot be written.
+fn shared_folder(directory: &Path, must_write: bool, result: Grade) -> io::Result<Finding> {
+    let (shown, found) = (directory.display(), file::if_present(directory.metadata())?);
+    if found
+        .as_ref()
+        .is_some_and(|found| found.mode() & 0o002 != 0)
+    {
+        return Ok(failed(
+            format_args!("any user can write to {shown}, and so forge or remove what a node says"),
+            format_args!(
+                "chmod o-w {shown}; under root_squash, give it to the user that root becomes"
+            ),
+        ));
+    }
+    if !must_write {
+        return Ok(ok(format_args!("{shown} is closed to other users")));
+    }
+    // Only a real write shows `root_squash` and a full disk. It goes to a file without a name.
+    let existing = found.map_or(file::directory_of(directory), |_| directory);
+    let write = |mut file: File| file.write_all(b"\n").and_then(|()| file.sync_all());
+    Ok(match tempfile::tempfile_in(existing).and_then(write) {
+        Ok(()) => ok(format_args!(
+            "{shown} can be written, and is closed to other users"
+        )),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !sys::is_root() => {
+            warning(
+                format_args!("{shown} was not checked: Permission denied"),
+                "run `doctor` as root to check this",
+            )
+        }
+        Err(error) => Finding {
+            result,
+            ..failed(
+                format_args!("this node cannot write to {shown}: {error}"),
+                "export and mount the shared directory read-write with no_root_squash, and free space there",
+            )
+        },
+    })
 }
 
 fn mount(cx: &Context, dna: &Dna) -> Finding {
     let directory = file::directory_of(&cx.settings.trigger_file);
     let shown = directory.display();
     let remedy = "mount it from the head node or EFS; before ParallelCluster 3.16, login nodes do not mount it from EFS";
-    match ownership::mount(directory, cx.limit(directory)) {
-        Err(error) => failed(format_args!("{shown}: {error}"), remedy),
-        Ok(Some(mount))
-            if mount.exact || NETWORK_FILESYSTEMS.contains(&mount.filesystem.as_str()) =>
+    in_worker(cx, directory, remedy, || {
+        let directory = directory.canonicalize()?;
+        let table = mount_table::read(mount_table::PATH.as_ref())?;
+        let mut rows = mount_table::parse(&table).map_err(io::Error::other)?;
+        rows.retain(|row| directory.starts_with(&row.point));
+        // Of several mounts at one path this takes the last, which covers the others.
+        if let Some(row) = rows.iter().max_by_key(|row| row.point.as_os_str().len())
+            && (row.point == directory || NETWORK_FILESYSTEMS.contains(&row.filesystem_type))
         {
-            ok(format_args!(
-                "{shown} is on the {} mount {}",
-                mount.filesystem,
-                mount.point.display()
-            ))
+            let (kind, point) = (row.filesystem_type, row.point.display());
+            return Ok(ok(format_args!("{shown} is on the {kind} mount {point}")));
         }
-        Ok(_) => match dna.node_type().as_deref() {
+        Ok(match dna.node_type().as_deref() {
             Some("HeadNode") => ok(format_args!(
                 "{shown} is local, as it may be on a head node"
             )),
@@ -168,6 +175,6 @@ fn mount(cx: &Context, dna: &Dna) -> Finding {
                 format_args!("{shown} is not a mount"),
                 "mount it, unless this host serves it",
             ),
-        },
-    }
+        })
+    })
 }

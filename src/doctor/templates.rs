@@ -31,7 +31,6 @@ fn examine(cx: &Context) -> Result<Finding> {
             ));
         }
     };
-
     let mut problems = Vec::new();
     for template in &templates {
         problems.extend(match &template.arguments {

@@ -57,7 +57,6 @@ impl Asked {
         let outage = last.filter(|last| last.at <= now && now.since(last.at) <= LONGEST_DOUBT);
         let failing_since = match answer {
             Some(Answer::Idle) => return None,
-
             Some(Answer::InUse) => None,
             None => outage.and_then(|outage| outage.failing_since).or(Some(now)),
         };

@@ -3,60 +3,57 @@
 use std::path::PathBuf;
 
 use crate::chef::builtin;
+use crate::chef::evidence::Evidence;
 use crate::chef::runner::Runner;
 use crate::common::context::Context;
 use crate::mounts::comparison::Directory;
 use crate::mounts::mount_point::Occupant;
-use crate::mounts::{inspect, mend};
+use crate::mounts::{inspect, mend, state};
 use crate::update::child::Ending;
-use crate::update::ledger::Ledger;
+use crate::update::facts::Facts;
 
 /// The mount points of those `names` that wait for no other mount or unmount, the shallowest first.
 pub fn mountable(cx: &Context, directories: &[Directory], names: &[PathBuf]) -> Vec<PathBuf> {
-    let is_named = |directory: &&Directory| names.contains(&directory.name);
-    let must_wait = |directory: &Directory| {
-        let mut others = directories
-            .iter()
-            .filter(|other| !is_named(other) && other.is_nested_with(directory));
-        others.any(|other| {
-            other.has_old_mount()
-                || (other.is_mendable() && directory.name.starts_with(&other.name))
-        })
-    };
-    let free = directories
+    let (named, others): (Vec<_>, Vec<_>) = directories
         .iter()
-        .filter(is_named)
-        .filter(|directory| !must_wait(directory));
+        .partition(|directory| names.contains(&directory.name));
+    let waits_for = |own: &Directory, other: &Directory| {
+        let is_above = own.name.starts_with(&other.name);
+        other.is_nested_with(own) && (other.has_old_mount() || (is_above && other.is_mendable()))
+    };
+    let is_free = |own: &&Directory| !others.iter().any(|other| waits_for(own, other));
+    let free = named.into_iter().filter(is_free);
     free.map(|directory| mend::on_disk(cx, directory)).collect()
 }
 
 /// Those that a complete Chef run has left missing, as beneath a directory that it has changed.
-pub fn left_by_chef(cx: &Context, ledger: &Ledger) -> Vec<PathBuf> {
-    let directories = inspect::inspect(cx, ledger).unwrap_or_default().directories;
-    let is_left = |directory: &&Directory| {
-        let line = directory
-            .wanted
-            .as_ref()
-            .and_then(|entry| directory.sites_line(entry));
-        directory.occupant() == Occupant::Nothing
-            && line.is_some()
-            && line == directory.point.lines.first()
-    };
-    let names: Vec<_> = ledger
-        .owed_among(&directories)
-        .filter(is_left)
-        .map(|directory| directory.name.clone())
-        .collect();
-    mountable(cx, &directories, &names)
+pub fn left_by_chef(cx: &Context, facts: &Facts, evidence: &Evidence) -> Vec<PathBuf> {
+    if !evidence.needs_proof {
+        return Vec::new();
+    }
+    let (ledger, _) = state::ledger_after(cx, facts, evidence);
+    let all = inspect::inspect(cx, &ledger)
+        .unwrap_or_default()
+        .directories;
+    let mut names = Vec::new();
+    for directory in ledger.owed_among(&all) {
+        if let (Some(wanted), Occupant::Nothing) = (&directory.wanted, directory.occupant())
+            && directory
+                .sites_line(wanted)
+                .is_some_and(|line| directory.point.lines.first() == Some(line))
+        {
+            names.push(directory.name.clone());
+        }
+    }
+    mountable(cx, &all, &names)
 }
 
 pub fn mount(cx: &Context, points: &[PathBuf], variables: &[(&str, String)]) -> Result<(), Ending> {
-    points.iter().try_for_each(|point| {
+    for point in points {
         let name = format!("mounting {} from its line in /etc/fstab", point.display());
         builtin::say(&name);
-        builtin::step(
-            &name,
-            Runner::new(&cx.settings.root, variables).and_then(|runner| runner.mount(point)),
-        )
-    })
+        let runner = Runner::new(&cx.settings.root, variables);
+        builtin::step(&name, runner.and_then(|runner| runner.mount(point)))?;
+    }
+    Ok(())
 }

@@ -70,7 +70,6 @@ impl FstabLine {
         let fields: Vec<_> = fields.into_iter().map(mount_table::unescape).collect();
         let [device, directory, filesystem_type] = fields.first_chunk()?;
         let options = || fields.get(3).into_iter().flat_map(|field| field.split(','));
-
         let access_point = options().find_map(|option| option.strip_prefix("accesspoint="));
         let access = Access {
             uses_tls: options().any(|option| option == "tls"),

@@ -27,6 +27,34 @@ pub struct Offer {
     pub by_line: Vec<PathBuf>,
 }
 
+impl Offer {
+    /// Prepares an empty directory that an update is changing. Returns the entry to offer there, which
+    /// only a line with a site's options has.
+    fn fill<'a>(
+        &mut self,
+        directory: &'a Directory,
+        stays: impl Fn(&Entry) -> Option<bool>,
+    ) -> Option<&'a Entry> {
+        let mut entries = directory.wanted.iter().chain(&directory.others);
+        let kept = entries
+            .find(|entry| directory.sites_line(entry).is_some() && stays(entry) != Some(false));
+        for (line, _) in directory.cookbooks_lines() {
+            // A stale line would pass for the name of whatever Chef mounts next.
+            if kept.is_none_or(|entry| !line.names(entry)) {
+                self.corrections.removed.push(line.text.clone());
+            }
+        }
+        let line = directory.sites_line(kept?)?;
+        if !directory.point.lines.contains(line) {
+            self.corrections.added.push(line.text.clone());
+        }
+        if stays(kept?) == Some(true) {
+            self.by_line.push(directory.name.clone());
+        }
+        kept
+    }
+}
+
 /// An edit of /etc/fstab.
 #[derive(Debug, Default, PartialEq)]
 pub struct Corrections {
@@ -183,30 +211,7 @@ impl Ledger {
                 _ if directory.is_ignored || directory.has_right_mount() => wanted,
                 Occupant::Known(old) if self.changing.contains(old) => Some(old),
                 Occupant::Nothing if changing.contains(&directory.name) => {
-                    let mut entries = wanted.into_iter().chain(&directory.others);
-                    let kept = entries.find_map(|entry| {
-                        let line = directory.sites_line(entry)?;
-                        (stays(entry) != Some(false)).then_some((entry, line))
-                    });
-                    // A stale line would pass for the name of whatever Chef mounts next.
-                    let is_stale = |line: &FstabLine| {
-                        kept.as_ref().is_none_or(|(entry, _)| !line.names(entry))
-                    };
-                    let lines = directory.cookbooks_lines().map(|(line, _)| line);
-                    offer.corrections.removed.extend(
-                        lines
-                            .filter(|line| is_stale(line))
-                            .map(|line| line.text.clone()),
-                    );
-                    if let Some((entry, line)) = &kept {
-                        offer.corrections.added.extend(
-                            (!directory.point.lines.contains(line)).then(|| line.text.clone()),
-                        );
-                        offer
-                            .by_line
-                            .extend((stays(entry) == Some(true)).then(|| directory.name.clone()));
-                    }
-                    kept.map(|(entry, _)| entry)
+                    offer.fill(directory, &stays)
                 }
                 Occupant::Nothing => wanted,
                 // Chef unmounts whatever is at the directory of a removed entry, and changes the mode of whatever is at that of a new one.

@@ -20,7 +20,7 @@ use crate::update::ledger::{Entry, Ledger, Mapping};
 #[derive(Default)]
 pub struct Preparation {
     pub ledger: Ledger,
-    corrections: Corrections,
+    pub corrections: Corrections,
     /// The mount points that the attempt mounts before Chef runs.
     pub by_line: Vec<PathBuf>,
     /// `None` if the mapping file is right as it is, or cannot be made so.
@@ -88,10 +88,6 @@ impl Preparation {
         Ok(this)
     }
 
-    pub fn write_fstab(&self, cx: &Context) {
-        state::write_and_log_fstab(cx, &self.corrections);
-    }
-
     /// Overwrites the cookbook's mapping with what is really mounted.
     ///
     /// Call it only after the ledger is stored, because that then has the only copy of the original.
@@ -120,8 +116,7 @@ fn trigger_that_the_launch_was_ahead_of(
     facts: &Facts,
     ledger: &Ledger,
 ) -> Option<DateTime<Utc>> {
-    let published_at = facts.trigger.as_ref()?.modified_at?;
-
+    let published_at = facts.published_at()?;
     let has_other_version = facts
         .boot_version_in_force()
         .is_some_and(|version| Some(version) != facts.target());

@@ -101,7 +101,6 @@ fn mark(mounts: Vec<Compared>, answers: &Answers) -> Vec<Mount> {
 /// A directory that is not asked keeps its last answer.
 fn ask_all(cx: &Context, mounts: &[Compared]) -> Answers {
     let mut answers = last_answers(cx);
-
     let to_ask: Vec<_> = mounts
         .iter()
         .filter_map(|(mount, point)| Some((&mount.directory, (*point)?)))

@@ -59,9 +59,8 @@ impl MountState {
             mut new_copy,
         } = note_mapping(cx, facts);
         let is_file_ours = file?.is_some_and(|file| file.is_ours);
-        if let Some(trigger) = &facts.trigger
-            && ledger.ahead_of.is_some()
-            && ledger.ahead_of != trigger.modified_at
+        if ledger.ahead_of.is_some()
+            && ledger.ahead_of != facts.published_at()
             && facts.target().is_some()
             && facts.is_settled()
         {

@@ -60,26 +60,18 @@ pub fn unescape(field: &str) -> String {
     if !field.contains('\\') {
         return field.to_owned();
     }
-    let (mut plain, mut rest) = (Vec::with_capacity(field.len()), field.as_bytes());
-    loop {
-        rest = match rest {
-            [
-                b'\\',
-                high @ b'0'..=b'7',
-                middle @ b'0'..=b'7',
-                low @ b'0'..=b'7',
-                after @ ..,
-            ] => {
-                plain.push((high & 3) << 6 | (middle & 7) << 3 | low & 7);
-                after
+    let mut parts = field.split('\\');
+    let mut plain = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part.as_bytes() {
+            [a @ b'0'..=b'7', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                plain.push((a & 3) << 6 | (b & 7) << 3 | c & 7);
+                plain.extend(rest);
             }
-            [byte, after @ ..] => {
-                plain.push(*byte);
-                after
-            }
-            [] => return String::from_utf8_lossy(&plain).into_owned(),
-        };
+            other => plain.extend(b"\\".iter().chain(other)),
+        }
     }
+    String::from_utf8_lossy(&plain).into_owned()
 }
 
 pub fn escape(text: &str) -> String {

@@ -1,6 +1,7 @@
 //! Keeps other people's text harmless.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 pub const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -65,6 +66,11 @@ pub fn abridge(text: &str) -> String {
         text.ceil_char_boundary(text.len() - 60),
     );
     format!("{}...{}", &text[..head], &text[tail..])
+}
+
+/// `: text`, or nothing.
+pub fn after_colon(text: &Option<impl Display>) -> String {
+    text.iter().map(|text| format!(": {text}")).collect()
 }
 
 /// `1 node`, `2 nodes`.

@@ -61,8 +61,6 @@ pub enum Rest {
     NothingPublished,
     #[display("do nothing, because the node is up to date with {_0}")]
     UpToDate(Version),
-    #[display("wait, because the bootstrap's last Chef run, finalize, is still running")]
-    AwaitFinalize,
     #[display("do nothing, because updates are {_0}")]
     Held(Hold),
     #[display("do nothing, because the mend is {_0}")]
@@ -120,7 +118,9 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
     // Adopting changes nothing on the node, so no job or gate need hold it.
     match facts.adoption {
         Some(Adoption::Now) if !is_forced => return Decision::Adopt(target),
-        Some(Adoption::AfterFinalize) if !is_forced => return Decision::Rest(Rest::AwaitFinalize),
+        Some(Adoption::AfterFinalize) if !is_forced => {
+            return Decision::Rest(Rest::Held(Hold::Finalize));
+        }
         Some(Adoption::AfterPublish) if !is_forced => {
             return Decision::Rest(Rest::Held(Hold::Publish));
         }
@@ -164,7 +164,9 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
         None => facts.is_held_by_job.then_some(Hold::Job),
     };
     if let Some(hold) = hold {
-        return owed.any().then_some(Decision::Rest(Rest::MendHeld(hold)));
+        return owed
+            .describe()
+            .map(|_| Decision::Rest(Rest::MendHeld(hold)));
     }
     if is_mend_due(facts, now) {
         return Some(Decision::Start(Work::Mend));

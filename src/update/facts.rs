@@ -1,5 +1,7 @@
 //! All that a node knows about itself, as plain values.
 
+use chrono::{DateTime, Utc};
+
 use crate::common::failure::Failure;
 use crate::common::hold::{GateAnswer, Hold, Pause};
 use crate::common::trigger::Trigger;
@@ -58,8 +60,9 @@ pub enum Adoption {
 }
 
 impl OwedMounts {
-    pub fn any(&self) -> bool {
-        self.serious.is_some() || self.extra.is_some()
+    /// What is owed, the serious first.
+    pub fn describe(&self) -> Option<&String> {
+        self.serious.as_ref().or(self.extra.as_ref())
     }
 }
 
@@ -67,6 +70,10 @@ impl Facts {
     /// The published version.
     pub fn target(&self) -> Option<&Version> {
         self.trigger.as_ref()?.version.as_ref()
+    }
+
+    pub fn published_at(&self) -> Option<DateTime<Utc>> {
+        self.trigger.as_ref()?.modified_at
     }
 
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
@@ -235,14 +242,8 @@ impl Facts {
 
     /// What holds a node that lacks no mount, and only has one too many.
     pub fn extra_mount_hold(&self) -> Option<Hold> {
-        let OwedMounts {
-            serious: None,
-            extra: Some(extra),
-            ..
-        } = &self.owed_mounts
-        else {
-            return None;
-        };
+        let owed = &self.owed_mounts;
+        let extra = owed.extra.as_ref().filter(|_| owed.serious.is_none())?;
         Some(Hold::Mount(match self.mend_failure() {
             Some(failure) => Sensitive::of(format_args!("{extra}; {}", failure.reason)),
             None => Sensitive::of(extra),
@@ -258,10 +259,7 @@ impl Facts {
     /// Whether the trigger file is missing although the node has tried or applied a version, and so
     /// has seen one. That usually means that the shared directory is not mounted.
     pub fn is_trigger_gone(&self) -> bool {
-        let is_missing = self
-            .trigger
-            .as_ref()
-            .is_some_and(|trigger| trigger.modified_at.is_none());
+        let is_missing = self.trigger.is_some() && self.published_at().is_none();
         is_missing && (self.record.attempt.is_some() || self.applied_version().is_some())
     }
 }

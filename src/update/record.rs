@@ -25,10 +25,8 @@ pub struct Record {
     /// The last version that succeeded. The checkpoint forgets it when an attempt starts.
     pub applied_version: Option<Version>,
     /// The one that succeeded before that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_version: Option<Version>,
     /// The dna says so only until something runs the update recipe.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot_version: Option<BootVersion>,
     /// An earlier record could not be read, and may have hidden an unfinished attempt. Only a success clears this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -47,13 +45,11 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_chef_completed: bool,
     /// The systemd service in whose cgroup that action ran.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action_service: Option<String>,
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     #[serde(deserialize_with = "old_data::ledger")]
     pub mounts: Ledger,
     /// The latest mend, until nothing is owed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mend: Option<MendAttempt>,
     /// The node booted with `applied_version`, and has run no action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -79,7 +75,6 @@ pub struct Attempt {
     #[serde(default)]
     pub is_at_boot_version: bool,
     /// Set if this is a login node whose `OnNodeUpdated` must succeed at this version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owed_script: Option<OwedScript>,
 }
 

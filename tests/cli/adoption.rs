@@ -150,7 +150,7 @@ fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
     node.check().exits(0).prints("finalize, is still running");
     assert_keys(
         &node.json(REPORT),
-        json!({"state": "pending", "reason": "the bootstrap's last Chef run, finalize, is still running"}),
+        json!({"state": "pending", "reason": "held, because the bootstrap's last Chef run, finalize, is still running"}),
     );
     assert!(!ran_chef(&node));
     node.set(json!({"node_bootstrap_timeout": "50s"}));

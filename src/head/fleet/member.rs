@@ -109,7 +109,6 @@ impl Member {
             uptime.is_some_and(|uptime| is_from_an_earlier_boot(report, age, uptime));
         let is_fresh = age <= lifetime(report.heartbeat_seconds) || is_busy;
         let expired;
-
         let silence = if !is_fresh {
             expired = format!("no report for {}", roughly(age));
             Some((expired.as_str(), true))

@@ -7,15 +7,16 @@ use crate::cluster::reports::{self, Reports};
 use crate::cluster::{cluster_config, dna, folder, identity, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::node_name::NodeName;
 use crate::common::trigger::{self, Trigger};
+use crate::common::yaml;
 use crate::head::fleet::Fleet;
-use crate::head::fleet::pools::Pools;
+use crate::head::fleet::pools::{Pool, Pools};
 use crate::head::fleet::slurm_nodes::{self, SlurmNode};
 use crate::head::fleet::tracker::{Expected, Sample, Tracker};
 use crate::head::launch_templates;
 use crate::sys;
 use crate::sys::time::Timestamp;
+use crate::sys::worker;
 
 /// Each answer costs slurmctld a pass over all its nodes.
 const ASK_SLURM_EVERY: Duration = Duration::from_secs(3);
@@ -86,9 +87,7 @@ impl<'a> Poller<'a> {
     }
 
     fn read_and_count(&mut self) -> Result<Fleet> {
-        let wanted = self.tracker.wanted();
-        let is_wanted = |node: &NodeName| wanted.as_ref().is_none_or(|all| all.contains(node));
-        self.reports = reports::read(self.cx, is_wanted, std::mem::take(&mut self.reports))?;
+        self.reports = reports::read(self.cx, |_| true, std::mem::take(&mut self.reports))?;
         // Read last, so that a publish during the listing cannot pass for convergence.
         let trigger = trigger::read(self.cx)?;
         let server_clock = self
@@ -98,7 +97,6 @@ impl<'a> Poller<'a> {
         let (_, began) = *self
             .first_poll
             .get_or_insert((server_clock.unwrap_or_default(), sys::instant()));
-
         Ok(self.tracker.count(Sample {
             trigger,
             reports: &self.reports,
@@ -129,23 +127,25 @@ impl<'a> Poller<'a> {
     }
 }
 
-/// The pools that the launch templates list. Where that list is unusable, those of the configuration stand in.
 fn read_pools(cx: &Context) -> Pools {
     let templates = launch_templates::read_list(cx).unwrap_or_else(|error| Err(error.to_string()));
     let names = templates.map(|list| {
         list.into_iter()
             .filter_map(|template| template.pool)
-            .collect::<Vec<_>>()
+            .collect()
     });
-    let counts = cluster_config::read_counts(cx).map_err(|error| error.to_string());
+    let config = cluster_config::read(cx, yaml::parse).map_err(|error| error.to_string());
+    // A cluster that is not ParallelCluster's has neither file.
     let files = [launch_templates::LIST, cluster_config::NAME].map(|name| cx.shared(name));
-    let is_elsewhere = || {
-        cx.on_shared("look for", &files[0], || {
-            Ok(!files[0].try_exists()? && !files[1].try_exists()?)
-        })
-    };
-    if names.is_err() && counts.is_err() && is_elsewhere().unwrap_or(false) {
+    let has_either = || Ok(files[0].try_exists()? || files[1].try_exists()?);
+    if config.is_err() && matches!(worker::run(cx.limit(&files[0]), has_either), Ok(false)) {
         return Pools::default();
     }
-    Pools::new(names, counts)
+    let pools = |mut config| {
+        cluster_config::login_pools(&mut config)
+            .iter()
+            .map(Pool::of)
+            .collect()
+    };
+    Pools::new(names, config.map(pools))
 }

@@ -2,13 +2,14 @@
 //! pool's `Count` says how many must report.
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::cluster::status::State;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::slurm_nodes::Absence;
 use crate::sys::text::counted;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Pool {
     pub name: String,
     /// `None` if it cannot be read.
@@ -29,6 +30,16 @@ pub struct Pools {
 }
 
 impl Pool {
+    /// From one of `LoginNodes.Pools` in the cluster's configuration.
+    pub fn of(pool: &Value) -> Self {
+        let count = pool["Count"].as_str().and_then(|count| count.parse().ok());
+        Self {
+            name: pool["Name"].as_str().unwrap_or_default().to_owned(),
+            count: count.map(|count: u16| count.into()),
+            reporting: 0,
+        }
+    }
+
     pub fn is_short(&self) -> bool {
         self.count.is_none_or(|count| self.reporting < count)
     }
@@ -39,71 +50,49 @@ impl Pool {
 }
 
 impl Pools {
-    /// From the `names` that the launch templates list, and the configuration's `counts`.
-    pub fn new(
-        names: Result<Vec<String>, String>,
-        counts: Result<Vec<(String, Option<usize>)>, String>,
-    ) -> Self {
-        let mut problems: Vec<_> = names
-            .clone()
-            .err()
-            .into_iter()
-            .chain(counts.clone().err())
-            .collect();
-        let are_unknown = problems.len() == 2;
-        let total = counts
-            .as_ref()
-            .ok()
-            .and_then(|counts| counts.iter().map(|(_, count)| *count).sum());
-        let mut pools = counts.clone().unwrap_or_default();
-        if let Ok(names) = names {
-            let count = |name: &String| pools.iter().find(|(other, _)| other == name)?.1;
-            pools = names
-                .iter()
-                .map(|name| (name.clone(), count(name)))
-                .collect();
+    /// From the `names` that the launch templates list, and the `configured` pools. Where that list is
+    /// unusable, those stand in for it.
+    pub fn new(names: Result<Vec<String>, String>, configured: Result<Vec<Pool>, String>) -> Self {
+        let mut pools = Self {
+            are_unknown: names.is_err() && configured.is_err(),
+            ..Self::default()
+        };
+        match configured {
+            Ok(configured) => {
+                pools.total = configured.iter().map(|pool| pool.count).sum();
+                pools.listed = configured;
+            }
+            Err(problem) => pools.problems.push(problem),
         }
-        for (name, _) in pools
-            .iter()
-            .filter(|(_, count)| count.is_none() && counts.is_ok())
-        {
-            problems.push(format!(
-                "cluster-config.yaml has no usable Count for the pool {name}"
-            ));
+        let listed = |name: String| {
+            let configured = pools.listed.iter().find(|pool| pool.name == name);
+            Pool {
+                name,
+                ..configured.cloned().unwrap_or_default()
+            }
+        };
+        match names {
+            Ok(names) => pools.listed = names.into_iter().map(listed).collect(),
+            Err(problem) => pools.problems.push(problem),
         }
-        let listed = pools.into_iter().map(|(name, count)| Pool {
-            name,
-            count,
-            reporting: 0,
-        });
-        Self {
-            listed: listed.collect(),
-            total,
-            are_unknown,
-            problems,
-        }
+        pools
     }
 
     /// One sentence for each pool that is short, and for each problem.
     pub fn describe(&self) -> Vec<String> {
-        let short = |pool: &Pool| {
-            let (name, missing, all) = (
-                &pool.name,
-                pool.missing(),
-                counted(pool.count?, "login node"),
-            );
+        let mut sentences = Vec::new();
+        for pool in self.listed.iter().filter(|pool| pool.is_short()) {
+            let (name, missing) = (&pool.name, pool.missing());
             let verb = if missing == 1 { "has" } else { "have" };
-            (missing > 0).then(|| format!("Pool {name}: {missing} of {all} {verb} not reported"))
-        };
-        let problems = self
-            .problems
-            .iter()
-            .map(|problem| format!("The login pools may be miscounted: {problem}"));
-        self.listed
-            .iter()
-            .filter_map(short)
-            .chain(problems)
-            .collect()
+            sentences.push(match pool.count.map(|count| counted(count, "login node")) {
+                Some(all) => format!("Pool {name}: {missing} of {all} {verb} not reported"),
+                None => format!("Pool {name}: cluster-config.yaml gives no usable Count"),
+            });
+        }
+        for problem in &self.problems {
+            sentences.push(format!("The login pools may be miscounted: {problem}"));
+        }
+        sentences
     }
 
     pub fn are_short(&self) -> bool {
@@ -118,31 +107,27 @@ impl Pools {
         // A report without a pool fills a place that is left in any.
         live.sort_by_key(|node| node.status.pool.is_none());
         for node in &live {
-            let fits = |pool: &&mut Pool| {
-                node.status
-                    .pool
-                    .as_ref()
-                    .map_or(pool.missing() > 0, |name| *name == pool.name)
+            let fits = |pool: &&mut Pool| match &node.status.pool {
+                Some(name) => *name == pool.name,
+                None => pool.missing() > 0,
             };
             if let Some(pool) = self.listed.iter_mut().find(fits) {
                 pool.reporting += 1;
             }
         }
         for node in silent {
-            let may_be_own = |pool: &&Pool| {
-                node.status
-                    .pool
-                    .as_ref()
-                    .is_none_or(|name| *name == pool.name)
-            };
-            node.absence = match self.total {
-                _ if !self.listed.is_empty() => {
-                    (!self.listed.iter().filter(may_be_own).any(Pool::is_short))
-                        .then_some(Absence::Replaced)
+            let own = node.status.pool.as_ref();
+            let is_needed_by =
+                |pool: &Pool| pool.is_short() && own.is_none_or(|own| *own == pool.name);
+            let is_replaced = match self.total {
+                _ if !self.listed.is_empty() => !self.listed.iter().any(is_needed_by),
+                Some(total) => live.len() >= total,
+                None => {
+                    node.absence = (!node.is_fresh && node.is_gone()).then_some(Absence::Silent);
+                    continue;
                 }
-                Some(total) => (live.len() >= total).then_some(Absence::Replaced),
-                None => (!node.is_fresh && node.is_gone()).then_some(Absence::Silent),
             };
+            node.absence = is_replaced.then_some(Absence::Replaced);
         }
     }
 }

@@ -14,7 +14,6 @@ pub struct SlurmNode {
     pub absence: Option<Absence>,
     pub booted_at: Option<Timestamp>,
     pub host: Option<NodeName>,
-
     pub state: SlurmState,
 }
 
@@ -111,7 +110,6 @@ fn node(line: &str) -> Option<SlurmNode> {
             is_drained: has(&["DRAIN", "FAIL", "POWER_DOWN"]),
             fault_reason: fault_reason.map(|reason| shorten(reason, 200)),
         },
-
         name: value("NodeName=")?.parse().ok()?,
         absence,
         booted_at: booted_at.map(|time| time.and_utc().into()),

@@ -28,18 +28,16 @@ impl CanaryState {
     /// Takes out a canary that Slurm has disturbed for no fault of the version. The error is the reason to halt.
     pub fn examine(&mut self, canary: &mut Canary, nodes: &mut [Staged]) -> Result<(), String> {
         let canaries = names(&canary.nodes);
-        if self.drained_before.is_none() {
-            let mut drained = HashSet::new();
-            for (node, stage) in nodes.iter() {
-                if canary.is_given
-                    && node.in_slurm.is_drained
-                    && matches!(stage, Stage::Waiting | Stage::Awaited | Stage::Held)
-                {
-                    drained.insert(node.status.node.clone());
-                }
-            }
-            self.drained_before = Some(drained);
-        }
+        let is_drained_on_purpose = |(node, stage): &&Staged| {
+            canary.is_given
+                && node.in_slurm.is_drained
+                && matches!(stage, Stage::Waiting | Stage::Awaited | Stage::Held)
+        };
+        let drained = nodes
+            .iter()
+            .filter(is_drained_on_purpose)
+            .map(|(node, _)| node.status.node.clone());
+        self.drained_before.get_or_insert_with(|| drained.collect());
         for (node, stage) in nodes {
             let name = &node.status.node;
             let has_failed = *stage == Stage::Failed && node.has_reported_failure;

@@ -9,6 +9,7 @@ use crate::common::settings::Settings;
 use crate::common::{output, trigger};
 use crate::jobs;
 use crate::mounts::preparation::Preparation;
+use crate::mounts::state;
 use crate::node::tick::closing;
 use crate::sys::raw;
 use crate::update::attempt;
@@ -86,7 +87,7 @@ fn hand_back(cx: &Context) -> Result<()> {
     let runs_chef = cx.settings.runs_chef();
     if runs_chef {
         let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx))?;
-        mounts.write_fstab(cx);
+        state::write_and_log_fstab(cx, &mounts.corrections);
         facts.record.mounts = mounts.ledger.clone();
         attempt::record_file(cx).store(&facts.record)?;
         mounts.write_mapping(cx)?;

@@ -83,7 +83,6 @@ pub fn recall_destinations(cx: &mut Context) {
 pub struct Reporting {
     report: Status,
     half_hour: i64,
-
     writer: Result<Worker>,
 }
 

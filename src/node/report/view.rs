@@ -8,7 +8,7 @@ use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::child::Ending;
 use crate::update::decision::{Decision, Rest};
-use crate::update::facts::{Adoption, Facts};
+use crate::update::facts::Facts;
 use crate::update::record::Tries;
 
 pub const TRIGGER_IS_GONE: &str =
@@ -23,7 +23,7 @@ pub fn status(
     now: Timestamp,
 ) -> Status {
     let target = facts.target();
-    let owes = facts.is_settled() && facts.owed_mounts.any();
+    let owes = facts.is_settled() && facts.owed_mounts.describe().is_some();
     let extra_mount_hold = if owes { facts.extra_mount_hold() } else { None };
     let mounts_failure = if owes { facts.mounts_failure() } else { None };
     // A mend shows as an attempt does, but only while a mount is missing or wrong.
@@ -49,7 +49,7 @@ pub fn status(
         Decision::Rest(Rest::MendHeld(hold)) if owes => Some(hold),
         // A rollout must not notice a mend behind its gate.
         _ => match &facts.gate {
-            GateAnswer::Shut(hold) if facts.adoption != Some(Adoption::AfterFinalize) => Some(hold),
+            GateAnswer::Shut(hold) => Some(hold),
             _ => extra_mount_hold.as_ref(),
         },
     };
@@ -77,20 +77,13 @@ pub fn status(
         applied_version: facts.applied_version().cloned(),
         attempts: latest.map_or(0, |attempt| attempt.number),
         updated_at: Some(now),
-        trigger_modified_at: facts
-            .trigger
-            .as_ref()
-            .and_then(|trigger| trigger.modified_at),
+        trigger_modified_at: facts.published_at(),
         has_target,
         applying_version: running.and_then(|(version, _)| version.cloned()),
         deadline: running.map(|(_, run)| run.deadline),
-        next_retry_at: if will_retry {
-            latest.and_then(Tries::retry_at)
-        } else {
-            None
-        },
+        next_retry_at: latest.filter(|_| will_retry).and_then(Tries::retry_at),
         pause: facts.pause_at(now).cloned(),
-        held_by: hold.map(HeldBy::from),
+        held_by: hold.and_then(HeldBy::of),
         owes_mounts: owes,
         is_adopted: facts.record.is_adopted
             && facts.finished_version() == facts.record.applied_version.as_ref(),
@@ -99,21 +92,13 @@ pub fn status(
 
     if facts.is_trigger_gone() {
         status.explain(None, TRIGGER_IS_GONE);
-    } else if *decision == Decision::Rest(Rest::AwaitFinalize) {
-        status.explain(
-            None,
-            "the bootstrap's last Chef run, finalize, is still running",
-        );
     } else if let Some(hold) = hold {
-        let owed = &facts.owed_mounts;
-        let trouble = facts.mounts_failure().or(owed
-            .serious
-            .as_ref()
-            .or(owed.extra.as_ref())
-            .map(Sensitive::of));
-        match trouble.filter(|_| !matches!(hold, Hold::Mount(_))) {
-            Some(trouble) => status.explain(None, format_args!("{hold}; {trouble}")),
-            None => status.explain(None, hold),
+        let owed = facts.owed_mounts.describe().map(Sensitive::of);
+        match facts.mounts_failure().or(owed) {
+            Some(trouble) if !matches!(hold, Hold::Mount(_)) => {
+                status.explain(None, format_args!("{hold}; {trouble}"))
+            }
+            _ => status.explain(None, hold),
         }
     } else if !is_supervised && attempt.is_some_and(|attempt| attempt.run().is_some()) {
         status.explain(

@@ -4,7 +4,7 @@
 use crate::chef::{late_script, on_node_updated};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::mounts::{by_line, state};
+use crate::mounts::by_line;
 use crate::node::tick::closing;
 use crate::node::tick::plan::Plan;
 use crate::node::tick::watch::Watch;
@@ -13,7 +13,6 @@ use crate::update::attempt;
 use crate::update::child::{Child, Ending};
 use crate::update::decision::Why;
 use crate::update::facts::Facts;
-use crate::update::record::Attempt;
 
 /// Does what is left in a second child. Returns the last child, and the attempt's ending.
 pub fn run(
@@ -34,11 +33,7 @@ pub fn run(
         return Ok((child, ending));
     }
     child.finish(&cx.log);
-    let points = if evidence.needs_proof {
-        by_line::left_by_chef(cx, &state::ledger_after(cx, facts, &evidence).0)
-    } else {
-        Vec::new()
-    };
+    let points = by_line::left_by_chef(cx, facts, &evidence);
     let skipped = attempt
         .owed_script
         .zip(on_node_updated::skipped_in_state(&child.transcript));
@@ -51,10 +46,8 @@ pub fn run(
         return Ok((child, otherwise));
     }
 
-    let (time_left, variables) = (
-        run.deadline.since(sys::now()).min(plan.limit()),
-        update.variables.clone(),
-    );
+    let time_left = run.deadline.since(sys::now()).min(plan.limit());
+    let variables = update.variables.clone();
     let body = move |cx: &Context| {
         // A mount that fails stays owed.
         let _ = by_line::mount(cx, &points, &variables);
@@ -65,10 +58,8 @@ pub fn run(
         }
     };
     let mut child = Child::fork_waiting(cx, body).map_err(Error::NoProcess)?;
-    if let Some(Attempt {
-        owed_script: Some(script),
-        ..
-    }) = &mut facts.record.attempt
+    if let Some(attempt) = &mut facts.record.attempt
+        && let Some(script) = &mut attempt.owed_script
     {
         script.late_runs = script.late_runs.saturating_add(runs_script.into());
     }

@@ -4,10 +4,8 @@ pub mod admission;
 pub mod closing;
 pub mod findings;
 pub mod follow_up;
-
 pub mod outcome;
 pub mod plan;
-
 pub mod watch;
 
 use std::sync::Arc;

@@ -76,7 +76,6 @@ impl Outcome {
             Rest::Unreadable
             | Rest::NothingPublished
             | Rest::UpToDate(_)
-            | Rest::AwaitFinalize
             | Rest::Held(_)
             | Rest::Postponed => Self::Success,
         }

@@ -11,9 +11,9 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
-use crate::mounts::by_line;
 use crate::mounts::mend::Mend;
 use crate::mounts::preparation::Preparation;
+use crate::mounts::{by_line, state};
 use crate::node::report::snapshot::Snapshot;
 use crate::sys;
 use crate::sys::process;
@@ -37,7 +37,6 @@ pub struct UpdatePlan {
     pub action: Action,
     pub variables: Vec<(&'static str, String)>,
     limit: Duration,
-
     owes_script: bool,
     restoration: Restoration,
     /// `None` unless the action runs Chef.
@@ -108,7 +107,7 @@ impl Plan {
         };
         checkpoint::write_after(cx, &update.version, || {
             if let Some(mounts) = &update.mounts {
-                mounts.write_fstab(cx);
+                state::write_and_log_fstab(cx, &mounts.corrections);
             }
             update.restoration.write(cx)?;
             let record = store_record()?;
