@@ -10,9 +10,12 @@ use crate::common::error::{Error, Result};
 use crate::common::hold::{GateAnswer, Hold};
 use crate::common::json::parse_object;
 use crate::common::trigger::Trigger;
+use crate::common::version::Version;
 use crate::common::{lock, paths, trigger};
+use crate::sys::file;
 use crate::sys::time::Timestamp;
-use crate::sys::{file, worker};
+
+const READ: &str = "read the rollout's gate";
 
 pub fn path(cx: &Context) -> PathBuf {
     cx.shared("update_gate.json")
@@ -30,21 +33,20 @@ pub fn read(cx: &Context) -> Result<GateRead> {
             file.map(|file| file.map(|(gate, written_at)| (gate.under(published), written_at)));
         Ok(GateRead { file, trigger })
     };
-    worker::run(cx.limit(&path), job).map_err(unreadable(&path))
+    cx.on_shared(READ, &path, job)
 }
 
-/// Fails if the gate's file could not be read or parsed.
-pub fn require_usable(cx: &Context, read: &GateRead) -> Result<()> {
-    match &read.file {
-        Ok(_) => Ok(()),
-        Err(cause) => Err(unreadable(&path(cx))(io::Error::other(cause.clone()))),
-    }
-}
-
+/// As `read`, but it fails if the gate's file cannot be read or parsed.
 pub fn read_usable(cx: &Context) -> Result<GateRead> {
     let read = read(cx)?;
-    require_usable(cx, &read)?;
-    Ok(read)
+    match &read.file {
+        Ok(_) => Ok(read),
+        Err(cause) => Err(Error::Shared {
+            operation: READ,
+            path: path(cx),
+            cause: cause.clone(),
+        }),
+    }
 }
 
 /// A gate answers only for a `trigger` that was the same before it was read and after.
@@ -66,15 +68,19 @@ pub fn ask(cx: &Context, trigger: &Trigger) -> Result<GateAnswer> {
     })
 }
 
+/// Another version than that of `own`, if it is published and no gate holds this node from it.
+pub fn open_rival(cx: &Context, own: &Trigger) -> Option<Version> {
+    let published = trigger::read(cx).ok()?;
+    let version = published.version_replacing(own)?;
+    let answer = ask(cx, &published).ok()?;
+    matches!(answer, GateAnswer::Open | GateAnswer::Admitted).then(|| version.clone())
+}
+
 /// Whether a driver is running. `None` on a machine where none would run.
 pub fn has_driver(cx: &Context) -> Option<bool> {
     let lock = cx.path(paths::DRIVER_LOCK);
     let drives_here = lock.exists() || dna::read_or_empty(cx).is_head_node();
     drives_here.then(|| lock::holder(&lock).is_some())
-}
-
-fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    Error::shared("read the rollout's gate", path)
 }
 
 fn read_in_worker(path: &Path) -> io::Result<Option<(Gate, Timestamp)>> {

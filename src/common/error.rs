@@ -33,11 +33,7 @@ pub enum Error {
     /// An update or a mend has failed.
     #[error("{0}")]
     Unsuccessful(Sensitive),
-    #[error("{outcome}, but that could not be recorded, so it will run again: {source}")]
-    Unrecorded {
-        outcome: Sensitive,
-        source: Box<Error>,
-    },
+
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
     #[error("cannot prepare for a request to stop: {0}")]
@@ -81,7 +77,6 @@ impl Error {
         match self {
             Self::Failed(_)
             | Self::Unsuccessful(_)
-            | Self::Unrecorded { .. }
             | Self::NoProcess(_)
             | Self::Signals(_)
             | Self::Output(_) => Exit::Failed,

@@ -21,8 +21,7 @@ use crate::sys::{self, file, process, signals, stream};
 pub fn is_due(cx: &Context) -> bool {
     jobs::hold_updates(cx, None)
         && std::os::unix::process::parent_id() == 1
-        && process::cgroup(std::process::id().cast_signed())
-            .is_some_and(|cgroups| cgroups.contains(&format!("/{SERVICE}\n")))
+        && process::service(std::process::id().cast_signed()).is_some_and(|name| name == SERVICE)
 }
 
 /// Returns after the last epilog, or when the heartbeat is due. The caller holds no lock.

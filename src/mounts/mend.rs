@@ -8,8 +8,10 @@ use std::{fmt, fs};
 use crate::chef::chef_log::ChefLog;
 use crate::chef::runner::{self, Runner};
 use crate::cluster::dna::{self, deep_merge};
+use crate::cluster::gate_file;
 use crate::common::context::Context;
 use crate::common::error::Error;
+use crate::common::trigger::Trigger;
 use crate::common::{paths, systemd};
 use crate::jobs;
 use crate::mounts::comparison::Directory;
@@ -35,11 +37,13 @@ pub struct Mend {
     families: Vec<Vec<PathBuf>>,
     includes_drift: bool,
     ignores_jobs: bool,
+    /// `None` if it could not be read.
+    trigger: Option<Trigger>,
 }
 
 impl Mend {
     /// Chooses the directories: those that are owed, and on request those that have drifted too.
-    pub fn plan(state: Option<&MountState>, goal: &Goal) -> Self {
+    pub fn plan(state: Option<&MountState>, goal: &Goal, trigger: Option<Trigger>) -> Self {
         let Some(MountState {
             ledger, inspection, ..
         }) = state
@@ -75,6 +79,7 @@ impl Mend {
             families,
             includes_drift,
             ignores_jobs: *goal == Goal::Mend { ignores_jobs: true },
+            trigger,
         }
     }
 
@@ -136,16 +141,16 @@ impl Mend {
         Ok(())
     }
 
-    /// Whether a job has come. The next tick then finds that, and holds the rest back.
+    /// Whether a new version or a job has come. The next tick then finds that, and holds the rest back.
     fn must_give_way(&self, cx: &Context, name: &Path) -> Step<bool> {
-        let has_job = !self.ignores_jobs && jobs::known(cx, None)?;
-        if has_job {
-            say(format_args!(
-                "leaving {}, because a job has started",
-                name.display()
-            ));
-        }
-        Ok(has_job)
+        let rival = |own| gate_file::open_rival(cx, own);
+        let why = match self.trigger.as_ref().and_then(rival) {
+            Some(version) => format!("{version} has been published"),
+            None if !self.ignores_jobs && jobs::known(cx, None)? => "a job has started".to_owned(),
+            None => return Ok(false),
+        };
+        say(format_args!("leaving {}, because {why}", name.display()));
+        Ok(true)
     }
 
     /// Unmounts what must go from `name`. Returns whether that was a wanted filesystem, which kept one above it busy.

@@ -34,19 +34,15 @@ pub struct MountState {
 }
 
 impl MountState {
-    /// `None` where the mounts are not compared. The error says why they cannot be.
-    pub fn read(cx: &Context, facts: &Facts) -> Result<Option<Self>, String> {
-        Self::read_files(cx, facts).map_err(cannot_be_checked)
-    }
-
     /// As `read`, but with nothing from shared storage, so that it works when that hangs.
     pub fn read_without_trigger(cx: &Context) -> Result<Option<Self>> {
         let (mut facts, _damage) = attempt::read_facts(cx)?;
         facts.checkpoint = checkpoint::read(cx).unwrap_or_default();
-        Self::read(cx, &facts).map_err(Error::Failed)
+        Self::read(cx, &facts).map_err(|error| Error::Failed(cannot_be_checked(error)))
     }
 
-    fn read_files(cx: &Context, facts: &Facts) -> Result<Option<Self>> {
+    /// `None` where the mounts are not compared.
+    pub fn read(cx: &Context, facts: &Facts) -> Result<Option<Self>> {
         let settings = &cx.settings;
         // A mount stays owed even if Chef's config goes missing.
         let is_open = own_ledger(facts).is_open() && settings.action_runs_chef != Some(false);
@@ -234,7 +230,7 @@ fn has_chef_written_mapping(cx: &Context) -> bool {
     written_at(paths::STORAGE_MAPPING) <= written_at(paths::CHEF_LOG)
 }
 
-fn cannot_be_checked(problem: impl Display) -> String {
+pub fn cannot_be_checked(problem: impl Display) -> String {
     format!("the mounts cannot be checked: {problem}")
 }
 

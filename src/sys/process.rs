@@ -70,17 +70,14 @@ pub fn real_user(pid: i32) -> Option<u32> {
     Some(Process::new(pid).ok()?.status().ok()?.ruid)
 }
 
-pub fn cgroup(pid: i32) -> Option<String> {
-    std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()
-}
-
 /// The innermost systemd service among the process's cgroups. A user's own manager is no service of the node.
 pub fn service(pid: i32) -> Option<String> {
     let is_service = |name: &&str| {
         (name.ends_with(".service") && !name.starts_with("user@"))
             || name.ends_with("slurmstepd.scope")
     };
-    cgroup(pid)?
+    let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    cgroups
         .rsplit(['/', '\n'])
         .find(is_service)
         .map(str::to_owned)

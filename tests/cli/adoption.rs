@@ -177,3 +177,52 @@ fn a_node_that_cannot_adopt_waits_for_finalize_too() {
         assert!(ran_chef(&node));
     }
 }
+
+/// It has booted with v1, and the trigger still has yesterday's version, which lacks its mount.
+fn ahead_of_the_trigger() -> Cookbook {
+    let node = new_node(false);
+    node.update("v0", &vec![], EXISTING);
+    node.backdate(TRIGGER, 86_400);
+    node.write(crate::slurm::CONF, "PrologFlags=Alloc");
+    node.check().exits(0);
+    node
+}
+
+#[test]
+fn a_node_from_newer_launch_templates_waits_for_their_publish_and_admits_jobs() {
+    let node = ahead_of_the_trigger();
+    assert_keys(
+        &node.json(REPORT),
+        json!({"state": "pending", "held_by": "publish"}),
+    );
+    assert_eq!(crate::slurm::prolog(&node, 1).exits(0).stderr, "");
+    node.publish("v1");
+    node.check().exits(0).prints("adopt v1");
+    assert!(!ran_chef(&node) && node.mounted() == ["/a fs-a"]);
+}
+
+#[test]
+fn that_wait_ends_with_a_trigger_a_failed_update_the_time_limit_or_force() {
+    let ends: [fn(&Cookbook); 5] = [
+        |node| node.publish("v0"),
+        |node| node.backdate(TRIGGER, 300 + 29 * 60),
+        |node| node.write(&format!("{SHARED}/update_failed_marker"), ""),
+        |node| node.set(json!({"node_bootstrap_timeout": "4m"})),
+        |node| drop(node.run(&["--force"])),
+    ];
+    for end in ends {
+        let node = ahead_of_the_trigger();
+        end(&node);
+        node.check().exits(0);
+        assert_eq!(node.status()["applied_version"], "v0");
+    }
+}
+
+#[test]
+fn the_prolog_does_not_take_the_dna_of_a_failed_run_by_hand_for_the_boots() {
+    let node = Cookbook::boot_in_table(crate::slurm::with_slurm(Node::new()), false, &vec![]);
+    node.update("v2", &vec![("fs-a", "/a")], EXISTING);
+    node.fault("mount[/a] fail");
+    node.run_stock_action();
+    crate::slurm::prolog(&node, 1).exits(1);
+}

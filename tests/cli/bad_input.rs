@@ -95,3 +95,21 @@ fn an_error_quotes_at_most_200_bytes_of_its_input() {
     node.write(STATE, json!({"format": long}).to_string());
     assert_short(node.run(&["status"]));
 }
+
+#[test]
+fn a_damaged_ledger_is_a_damaged_record_to_every_command() {
+    let node = Node::with_applied("v1");
+    node.edit(STATE, |state| {
+        state["mounts"] = serde_json::json!({"owed": 7})
+    });
+    node.run(&["status"])
+        .exits(1)
+        .complains("cannot read the record");
+    assert_eq!(
+        node.run(&["doctor", "--json"]).doctor_check("records")["result"],
+        "warning"
+    );
+    node.run(&["--dry-run"]).prints("never finished");
+    node.run(&["hand-back"]).exits(0);
+    assert_eq!(node.read(CHECKPOINT), "");
+}

@@ -8,38 +8,87 @@ use crate::harness::*;
 use crate::rollout::{Cluster, GATE};
 
 /// `nodes` is such as `n1=IDLE+CLOUD n2=MIXED`. Slurm fails while the file `down` exists.
-fn set_slurm(head: &Node, nodes: &str) {
+pub fn set_slurm(head: &Node, nodes: &str) {
     head.write(SLURM_NAME, "head");
     let line = |node: &str| format!("NodeName={}\n", node.replace('=', " State="));
     head.write("slurm", nodes.split(' ').map(line).collect::<String>());
     head.script("opt/slurm/bin/scontrol", "if [ -e down ]; then echo >>refused; echo 'Unable to contact slurm controller'; exit 1; fi; cat slurm");
 }
 
-fn left_out(head: &Node, code: i32) -> Value {
+pub fn left_out(head: &Node, code: i32) -> Value {
     head.run(&["fleet", "--json"]).exits(code).json()["left_out"].clone()
 }
 
 #[test]
-fn slurm_is_asked_by_default() {
+fn slurm_is_asked_by_default_and_only_parallelclusters_names_must_report() {
     let head = cluster(600);
-    forge(&head, "n2", json!({"target_version": "v0"}));
-    set_slurm(&head, "n1=IDLE+CLOUD n2=IDLE+CLOUD+POWERED_DOWN lab=IDLE");
+    forge(&head, "q-dy-cr-2", json!({"target_version": "v0"}));
+    set_slurm(
+        &head,
+        "n1=IDLE q-dy-cr-2=IDLE+CLOUD+POWERED_DOWN lab=DOWN vendor-vm-1=ALLOCATED+CLOUD",
+    );
     assert_eq!(
         left_out(&head, 0),
-        json!({"powered-down": ["n2"], "unmanaged": ["lab"]})
+        json!({"powered-down": ["q-dy-cr-2"], "unmanaged": ["lab", "vendor-vm-1"]})
     );
     head.run(&["fleet", "--no-slurm"]).exits(1);
     head.run(&["fleet", "--no-slurm", "wait", "--slurm"])
         .exits(2);
-    for nodes in [
-        "n1=IDLE+CLOUD n2=DOWN n3=IDLE+CLOUD",
-        "n1=IDLE n2=DOWN n3=IDLE",
+    head.remove(&format!("{REPORTS}/q-dy-cr-2.json"));
+    set_slurm(&head, "n1=IDLE+CLOUD n2=DOWN n3=IDLE");
+    assert_eq!(
+        states(&head.run(&["fleet", "--json"]).exits(1)),
+        "n1=up-to-date n3=silent"
+    );
+}
+
+#[test]
+fn a_node_that_is_down_counts_while_it_reports_a_failure_and_all_may_not_be_down() {
+    let head = cluster(600);
+    set_slurm(&head, "n1=IDLE n2=DOWN");
+    for (changes, age, code) in [
+        (json!({"state": "failed"}), 600, 1),
+        (json!({"state": "failed"}), 4000, 0),
+        (json!({"state": "failed", "target_version": "v0"}), 600, 0),
+        (json!({}), 600, 0),
     ] {
-        set_slurm(&head, nodes);
-        assert_eq!(
-            states(&head.run(&["fleet", "--json"]).exits(1)),
-            "n1=up-to-date n3=silent"
+        forge(&head, "n2", changes);
+        head.backdate(&format!("{REPORTS}/n2.json"), age);
+        assert_eq!(left_out(&head, code).get("down").is_some(), code == 0);
+    }
+    set_slurm(&head, "n1=IDLE+POWERED_DOWN n2=DOWN");
+    head.run(&["fleet"])
+        .exits(1)
+        .prints("Slurm has these nodes down: n2");
+    set_slurm(&head, "n1=IDLE+POWERED_DOWN n2=DOWN+POWERED_DOWN");
+    head.run(&["fleet"]).exits(0);
+    head.run(&["rollout", "start", "--next"])
+        .exits(2)
+        .complains("none to try the version on");
+}
+
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn the_default_wait_for_the_next_version_lasts_an_hour_and_its_15_minutes_begin_at_the_publish() {
+    for (minutes, code) in [(50, 0), (61, 1)] {
+        let node = Node::with_applied("v1");
+        node.jump(0);
+        let output = std::fs::File::create(node.path("output")).unwrap();
+        let wait = Running::start(
+            node.command(&["fleet", "wait", "--next"])
+                .stdout(output.try_clone().unwrap())
+                .stderr(output),
         );
+        wait_until("it waits", || node.read("output").contains("next version"));
+        node.jump(minutes * 60);
+        if code == 0 {
+            node.publish("v2");
+            wait_until("it has seen v2", || {
+                node.read("output").contains("Version v2")
+            });
+            node.check().exits(0);
+        }
+        wait.wait().exits(code);
     }
 }
 
@@ -79,6 +128,10 @@ fn a_silent_login_node_counts_until_its_pool_is_complete_without_it() {
     assert_eq!(left_out(&head, 1), json!({}));
     head.backdate(&report, 4000);
     assert_eq!(left_out(&head, 0), json!({"silent": ["old"]}));
+    head.write(
+        &format!("{SHARED}/launch-templates-config.json"),
+        r#"{"Queues": {}}"#,
+    );
     head.write(
         &configuration,
         "LoginNodes:\n  Pools:\n  - Count: 1\n  - Count: 1\n",

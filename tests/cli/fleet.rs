@@ -83,7 +83,7 @@ fn two_hundred_nodes_go_through_a_publish_failures_and_a_rollback() {
     );
 
     publish("v1");
-    head.run(&["fleet"]).exits(1).prints("200 silent");
+    head.run(&["fleet"]).exits(1).prints("200 not yet reported");
     let waiting =
         Running::start(&mut head.command(&["fleet", "wait", "--nodes", "q1-st-cr1-[1-200]"]));
     tick_all();
@@ -119,7 +119,7 @@ fn a_report_from_before_a_rollback_proves_nothing() {
     head.publish("v1");
     head.run(&["fleet"])
         .exits(1)
-        .prints("1 silent  n1  no report since the publish");
+        .prints("1 not yet reported  n1");
 }
 
 #[test]
@@ -335,7 +335,7 @@ fn the_wait_can_be_switched_off() {
         head.run(&["fleet", "wait", "--json"]).exits(0).json(),
         json!({
             "format": 1, "version": null, "converged": false, "skipped": true,
-            "nodes": [], "left_out": {}, "rollout": null
+            "nodes": [], "left_out": {}, "login_pools": [], "rollout": null
         })
     );
     head.run(&["fleet"]).exits(1);

@@ -232,6 +232,15 @@ impl Node {
         self.write("half-hour", self.lines("half-hour").concat() + "1");
     }
 
+    /// Moves the clock of every run that has begun since the first call.
+    pub fn jump(&self, seconds: u64) {
+        let now = chrono::Utc::now().timestamp_nanos_opt().unwrap();
+        self.write(
+            "clock",
+            self.lines("clock").join("\n") + &format!("\n{now} {seconds}"),
+        );
+    }
+
     pub fn configure(&self, config: Value) {
         self.write(CONFIG, config.to_string());
     }
@@ -246,6 +255,9 @@ impl Node {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.path("")).args(arguments);
         // No heartbeat falls into a test, unless the test moves this on.
+        if self.exists("clock") {
+            command.env("PCLUSTER_CLOCK", self.path("clock"));
+        }
         command
             .env("PCLUSTER_HALF_HOUR", self.lines("half-hour").concat() + "0")
             .env("PCLUSTER_HIDE_STEPS", "1")

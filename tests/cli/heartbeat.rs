@@ -88,3 +88,34 @@ fn a_report_expires_after_two_heartbeats_and_five_minutes_unless_its_action_stil
     head.run(&["doctor"])
         .prints("would fail the next update: n[3-4,6]");
 }
+
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn a_heartbeat_sets_off_no_automount_and_keeps_its_last_answer() {
+    let node = Cookbook::applied(false, &vec![("fs-l@name", "/a")]);
+    node.reboot();
+    // Whoever asks there gets an error.
+    node.remove("a");
+    std::os::unix::fs::symlink("a", node.path("a")).unwrap();
+    let after_heartbeat = || {
+        node.pass_half_an_hour();
+        node.check().exits(0);
+        node.json(REPORT)["mounts"][0]["status"].clone()
+    };
+    assert_eq!(after_heartbeat(), "ok");
+    node.run(&["mounts"]).exits(1);
+    node.remove("a");
+    node.mkdir("a");
+    assert_eq!(after_heartbeat(), "hung");
+}
+
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn a_heartbeat_that_cannot_store_its_answers_says_so() {
+    let node = Cookbook::applied(false, &vec![("fs-a", "/a")]);
+    node.mkdir("run/.pcluster-check-update.answers.json.tmp");
+    node.pass_half_an_hour();
+    node.check()
+        .exits(0)
+        .prints("so no report shows a hung mount");
+}

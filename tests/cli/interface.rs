@@ -109,8 +109,8 @@ fn names() -> BTreeSet<String> {
 }
 
 #[test]
-fn every_name_of_release_0_3_is_still_there() {
-    let (released, names) = (fixture("interface-0.3.txt"), names());
+fn every_name_of_release_0_4_is_still_there_and_no_command_flag_or_setting_is_new() {
+    let (released, names) = (fixture("interface-0.4.txt"), names());
     let lost: Vec<_> = released
         .lines()
         .filter(|name| !names.contains(*name))
@@ -119,4 +119,11 @@ fn every_name_of_release_0_3_is_still_there() {
         released.lines().count() > 200 && lost.is_empty(),
         "{lost:?}"
     );
+    let is_feature = |name: &&String| name.starts_with("flag ") || name.starts_with("setting ");
+    let new: Vec<_> = names
+        .iter()
+        .filter(is_feature)
+        .filter(|name| !released.lines().any(|it| it == *name))
+        .collect();
+    assert!(new.is_empty(), "{new:?}");
 }

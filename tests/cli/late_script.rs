@@ -87,7 +87,7 @@ fn a_script_that_always_fails_runs_late_three_times_and_then_only_by_force() {
         .exits(1)
         .complains("`check --force` runs it again");
     assert_eq!(
-        (node.lines("scripts").len(), &node.json(REPORT)["state"]),
+        (node.lines("scripts").len(), &node.status()["state"]),
         (3, &json!("failed"))
     );
     node.run(&["--force"]).exits(0);
@@ -113,4 +113,84 @@ fn a_script_that_was_interrupted_is_not_run_late() {
             .complains("a run of it was interrupted");
         assert!(node.lines("scripts").len() == 1 && !is_alive(node.pid("pid")));
     }
+}
+
+#[test]
+fn a_failed_script_stays_owed_through_a_later_rollback_and_waits_only_while_that_lasts() {
+    let node = login_node(false);
+    update(&node, "v2", "UPDATE_IN_PROGRESS");
+    node.write("behaviour", "exit 7");
+    node.check().exits(1);
+    node.write("behaviour", "");
+    node.write("stack", "UPDATE_ROLLBACK_IN_PROGRESS");
+    for _ in 0..4 {
+        node.check()
+            .exits(1)
+            .complains("the stack is being rolled back");
+    }
+    node.write("stack", "UPDATE_ROLLBACK_COMPLETE");
+    node.check().exits(0);
+    assert_eq!(node.lines("scripts").len(), 2);
+}
+
+#[test]
+fn nothing_is_owed_for_the_boots_version_or_the_one_before_the_applied_but_for_an_older_one() {
+    let node = login_node(false);
+    for version in ["v2", "v3", "v4"] {
+        update(&node, version, "UPDATE_IN_PROGRESS");
+        node.check().exits(0);
+    }
+    for (version, scripts) in [("v3", 3), ("v1", 3), ("v2", 4)] {
+        update(&node, version, "UPDATE_ROLLBACK_COMPLETE");
+        node.check().exits(0);
+        assert_eq!(node.lines("scripts").len(), scripts, "{version}");
+    }
+}
+
+#[test]
+fn the_dna_of_a_run_by_hand_is_not_the_boots_even_after_chefs_log_is_rotated() {
+    let node = login_node(false);
+    update(&node, "v2", "UPDATE_COMPLETE");
+    node.run_stock_action();
+    node.run(&["pause"]).exits(0);
+    node.check().exits(0);
+    node.remove(CHEF_LOG);
+    node.run(&["resume"]).exits(0);
+    node.check().exits(0);
+    assert_eq!(node.lines("scripts").len(), 1);
+}
+
+#[test]
+fn a_late_run_that_finds_no_script_has_failed() {
+    let node = login_node(false);
+    update(&node, "v2", "UPDATE_COMPLETE");
+    node.edit(SHARED_DNA, |dna| dna["cluster"]["pool_name"] = "p2".into());
+    node.check().exits(1).complains("has no such script");
+    assert!(
+        !node.exists("scripts") && !node.list(RECORDS).contains(&"late-script.yaml".to_owned())
+    );
+}
+
+#[test]
+#[ignore = "needs PyYAML, which comes with aws"]
+fn what_the_hook_is_handed_reads_back_unchanged_in_pyyaml() {
+    let node = login_node(false);
+    let values = r#"[7, '007', 1.5, true, 'no', null, '', "a, b: #c", "two\nlines\t\x7f\u2028\uFFFE", "é😀", [], {}, [[1], {k: [2]}], !!str 8, 2026-12-30]"#;
+    let text = format!(
+        "Values: {values}\nBase: &base {{'a b': 1, c: 2}}\nMerged:\n  <<: *base\n  c: 3\nText: |\n  x\n   y\nFolded: a\n\n  b\n{CONFIGURATION}"
+    );
+    node.write(&format!("{SHARED}/cluster-config.yaml"), text);
+    update(&node, "v2", "UPDATE_COMPLETE");
+    node.check().exits(0);
+    let compare = "import sys, yaml
+given, wanted = (yaml.safe_load(open(path, encoding='utf-8')) for path in sys.argv[1:])
+actions = wanted['LoginNodes']['Pools'][0]['CustomActions']
+actions['OnNodeConfigured'] = actions.pop('OnNodeUpdated')
+assert given == wanted, (given, wanted)";
+    let python = r#"exec "$(dirname "$(readlink -f "$(command -v aws)")")/python3" -c "$@""#;
+    let files = ["given", &format!("{SHARED}/cluster-config.yaml")].map(|it| node.path(it));
+    run(std::process::Command::new("sh")
+        .args(["-c", python, "sh", compare])
+        .args(files))
+    .exits(0);
 }

@@ -240,3 +240,13 @@ fn the_journal_gets_none_of_the_actions_output_from_any_command() {
         );
     }
 }
+
+#[test]
+fn after_a_rotation_the_result_goes_to_the_new_file() {
+    let node = Node::new();
+    node.publish("v1");
+    node.action(&format!("mv {LOG} {LOG}.1; {DENIED}"));
+    node.check().exits(1);
+    assert_has(&node.read(LOG), "[ERROR] attempt 1 at v1 failed");
+    assert_eq!(node.mode(LOG), 0o600);
+}

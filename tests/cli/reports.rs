@@ -37,7 +37,7 @@ fn an_idle_tick_writes_nothing_but_its_log() {
 fn a_touched_trigger_or_a_new_name_is_reported_without_an_update() {
     let node = Node::with_applied("v1");
     node.backdate(TRIGGER, 5);
-    node.run(&["fleet"]).exits(1).prints("1 silent");
+    node.run(&["fleet"]).exits(1).prints("1 not yet reported");
     node.check().exits(0);
     node.run(&["fleet"]).exits(0);
     node.run(&["--node-name", "n2"]).exits(0);

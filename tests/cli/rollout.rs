@@ -273,7 +273,7 @@ fn next_gates_what_parallelcluster_publishes_but_never_its_rollback() {
     cluster.nodes[1].check().prints("run the action for v1");
     head.run(&["rollout", "resume"])
         .exits(1)
-        .prints("v2 was replaced by v1");
+        .prints("v1 was published in the place of v2");
     assert!(!head.exists(GATE));
 }
 

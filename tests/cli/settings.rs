@@ -204,3 +204,27 @@ fn every_config_key_is_in_the_manual_and_the_man_page() {
         );
     }
 }
+
+#[test]
+fn a_keyword_is_the_same_in_any_letter_case() {
+    let node = Node::with_applied("v1");
+    node.configure(
+        json!({"during_jobs": "WAIT", "action": "Builtin", "node_bootstrap_timeout": "30M"}),
+    );
+    assert_eq!(node.status()["during_jobs"], "wait");
+    for flags in [&["--force"][..], &["--force", "--action", "BUILTIN"]] {
+        node.run(flags).prints("running builtin, for at most 30m\n");
+    }
+    node.run(&["fleet", "--state", "Failed", "--hostlist"])
+        .prints("n1");
+}
+
+#[test]
+fn a_tick_keeps_the_name_that_it_began_with() {
+    let node = Node::new();
+    node.publish("v1");
+    node.action(&format!("echo other >{SLURM_NAME}"));
+    node.check().exits(0);
+    assert_eq!(node.list(REPORTS), ["n1.json"]);
+    assert_eq!(node.json(REPORT)["state"], "up-to-date");
+}

@@ -127,7 +127,7 @@ fn a_fleet_can_run_both_releases() {
     newer.check().exits(1);
     node.run(&["fleet"])
         .exits(1)
-        .prints("Program versions: 0.1 on 1 node, 0.4");
+        .prints("Program versions: 0.1 on 1 node, 0.5");
     node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
     node.run(&["fleet", "history"])
         .exits(0)

@@ -163,15 +163,9 @@ fn gather(cx: &Context, since: Duration) -> Result<Failures> {
             .or_insert(entry.first_failed_at);
         *latest = entry.first_failed_at.max(*latest);
     }
-    let rank = |entry: &Incident| {
-        Reverse(
-            began
-                .get_key_value(&entry.version)
-                .map(|(version, time)| (*time, version)),
-        )
-    };
-    entries.sort_by(|a, b| {
-        (rank(a), &a.node, a.first_failed_at).cmp(&(rank(b), &b.node, b.first_failed_at))
+    entries.sort_by_cached_key(|entry| {
+        let rank = Reverse((began.get(&entry.version), entry.version.clone()));
+        (rank, entry.node.clone(), entry.first_failed_at)
     });
     unreadable.sort();
     Ok(Failures {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use serde::Serialize;
+use serde_json::json;
 
 use crate::cluster::mount::Mount;
 use crate::common::error::{Exit, Result};
@@ -21,13 +22,6 @@ struct MountGroup<'a> {
     #[serde(flatten)]
     mount: &'a Mount,
     nodes: Vec<&'a NodeName>,
-}
-
-#[derive(Serialize)]
-struct Json<'a> {
-    format: Format,
-    mounts: Vec<MountGroup<'a>>,
-    unknown: Vec<&'a NodeName>,
 }
 
 pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
@@ -59,11 +53,7 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
     let mounts: Vec<_> = groups.into_values().collect();
     let count = fleet.expected().count();
     if view.json {
-        output::json(&Json {
-            format: Format,
-            mounts,
-            unknown,
-        })?;
+        output::json(&json!({"format": Format, "mounts": mounts, "unknown": unknown}))?;
     } else if view.hostlist {
         screen::print_host_list(not_fine.iter().copied())?;
     } else {

@@ -13,13 +13,6 @@ const HOSTS_BYTES: usize = 100;
 const CAUSE_BYTES: usize = 400;
 const MORE_HOSTS: &str = ",...";
 
-/// The lines that `text` takes on the screen.
-pub fn height(text: &str) -> usize {
-    text.lines()
-        .map(|line| line.chars().count().div_ceil(COLUMNS).max(1))
-        .sum()
-}
-
 /// Which of the `candidates`, the most important first, fit. The first `always` do in any case.
 pub fn fitting(
     candidates: impl Iterator<Item = (usize, String)>,
@@ -27,7 +20,8 @@ pub fn fitting(
 ) -> Vec<(usize, String)> {
     let (mut used, mut chosen) = (0, Vec::new());
     for (position, text) in candidates {
-        used += height(&text);
+        let height = |line: &str| line.chars().count().div_ceil(COLUMNS).max(1);
+        used += text.lines().map(height).sum::<usize>();
         if used > ROWS && chosen.len() >= always {
             break;
         }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::SIGINT;
 
 use crate::cluster::gate::{AuditEntry, Gate};
-use crate::cluster::gate_file;
 use crate::common::error::{Exit, Result};
 use crate::common::output;
 use crate::head::fleet::poller::Poller;
@@ -108,16 +107,15 @@ impl<'a> Driver<'a> {
             }
         }
         let is_empty = self.driving.version.is_some() && read.published().is_none();
-        self.wait_out(
-            match poll_error.or(gate_file::require_usable(cx, &read).err()) {
-                Some(error) => Some(error.to_string()),
-                None if is_empty => Some("the trigger is empty or gone".to_owned()),
-                None => after
-                    .as_ref()
-                    .zip(fleet.as_ref())
-                    .and_then(|(gate, fleet)| narration::owing_canary(gate, fleet)),
-            },
-        );
+        self.wait_out(match (poll_error, &read.file) {
+            (Some(error), _) => Some(error.to_string()),
+            (_, Err(cause)) => Some(format!("the gate is unusable: {cause}")),
+            _ if is_empty => Some("the trigger is empty or gone".to_owned()),
+            _ => after
+                .as_ref()
+                .zip(fleet.as_ref())
+                .and_then(|(gate, fleet)| narration::owing_canary(gate, fleet)),
+        });
         if let Some(fleet) = fleet
             && fleet.publish.trigger.version == self.driving.version
         {

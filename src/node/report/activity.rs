@@ -18,9 +18,3 @@ pub struct Activity {
 pub fn record(cx: &Context) -> RecordFile<Activity> {
     RecordFile::volatile(cx, "activity.json")
 }
-
-pub fn remove(cx: &Context) {
-    if record(cx).load_if_usable().is_some() {
-        let _ = record(cx).remove();
-    }
-}

@@ -103,7 +103,7 @@ impl Snapshot {
     }
 
     pub fn read_mounts(&mut self, cx: &Context) {
-        self.mounts = MountState::read(cx, &self.facts);
+        self.mounts = MountState::read(cx, &self.facts).map_err(state::cannot_be_checked);
         if let Some(doubt) = self
             .mount_state()
             .and_then(|mounts| mounts.checkpoint_doubt)

@@ -208,10 +208,10 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
     if let Err(error) =
         settled.and_then(|()| attempt::record_end(cx, facts.record, &evidence.ending, failure))
     {
-        return Err(Error::Unrecorded {
-            outcome: summary,
-            source: Box::new(error),
-        });
+        let cause = format_args!(
+            "{summary}, but that could not be recorded, so it will run again: {error}"
+        );
+        return Err(Error::Unsuccessful(Sensitive::of(cause)));
     }
     if !is_success {
         return Ok(Outcome::failed(summary));

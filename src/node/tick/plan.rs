@@ -54,7 +54,7 @@ impl Plan {
     ) -> Result<Self> {
         let (facts, limit) = (&node.facts, dna::time_limit(cx, dna));
         let Work::Update(version, why) = work else {
-            let mend = Mend::plan(node.mount_state(), goal);
+            let mend = Mend::plan(node.mount_state(), goal, facts.trigger_in_force());
             return Ok(Self::Mend(Box::new(mend), limit));
         };
         let (action, in_dna) = (cx.settings.action(), dna.config_version());

@@ -9,9 +9,7 @@ use crate::cluster::gate_file;
 use crate::cluster::status::{State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
-use crate::common::hold::GateAnswer;
 use crate::common::json::Format;
-use crate::common::trigger;
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::jobs;
@@ -117,7 +115,7 @@ impl<'a> Watch<'a> {
     /// Waits for the last report of progress, and removes the activity, which quotes the action.
     pub fn finish(mut self) {
         self.await_report();
-        activity::remove(self.cx);
+        let _ = activity::record(self.cx).remove();
     }
 
     fn await_report(&mut self) {
@@ -177,12 +175,8 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Another version than that of `own`, if it is published and nothing keeps this node from starting it.
+/// Another version than that of `own`, if this node may start it now.
 fn find_rival(cx: &Context, own: &Trigger) -> Option<Version> {
-    let published = trigger::read(cx).ok()?;
-    let version = published.version_replacing(own)?;
     let is_held = attempt::read_pause(cx).ok()?.is_some() || jobs::hold_updates(cx, None);
-    let answer = gate_file::ask(cx, &published).ok()?;
-    let is_open = matches!(answer, GateAnswer::Open | GateAnswer::Admitted);
-    (is_open && !is_held).then(|| version.clone())
+    gate_file::open_rival(cx, own).filter(|_| !is_held)
 }

@@ -6,4 +6,5 @@ mod fstab;
 mod mend;
 mod nested;
 mod retries;
+mod sites_options;
 mod upgrades;
