@@ -149,5 +149,10 @@ if [[ $format == deb ]]; then
     quietly dpkg --purge "$name"
     [[ ! -e /var/lib/$name && -s $checkpoint ]]
     passed "a purge removes the records and keeps the checkpoint"
+    systemctl stop "$timer" 2>/dev/null || true
+    install_package
+    quietly dpkg --purge "$name"
+    not grep -iE 'fail|error' /tmp/output
+    passed "a purge says nothing of a timer that is not there, as on a head node"
 fi
 finished

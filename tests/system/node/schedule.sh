@@ -47,7 +47,7 @@ grep -Eq '^[-0-9]* ..:..:0[0-2],... - Update check started' "$log"
 passed "the timer fires on the minute"
 
 override /old-copy
-doctor_says warning 'daylight saving time'
+doctor_says warning 'not the aligned one'
 override "/usr/share/$name/aligned-timer.conf"
 doctor_says ok minute
 override /dev/null

@@ -41,7 +41,7 @@ ResumeTimeout=9999
 Prolog=/opt/slurm/etc/scripts/prolog.d/*
 Epilog=/opt/slurm/etc/scripts/epilog.d/*
 include custom.conf
-NodeName=n[1-${slurm_nodes:-4}] NodeHostname=localhost Port=[17001-1700${slurm_nodes:-4}] CPUs=8 State=${slurm_state:-UNKNOWN}
+NodeName=${slurm_prefix:-n}[1-${slurm_nodes:-4}] NodeHostname=localhost Port=[17001-1700${slurm_nodes:-4}] CPUs=8 State=${slurm_state:-UNKNOWN}
 NodeName=cloud[1-3] State=CLOUD CPUs=8
 ${slurm_more:-}
 PartitionName=all Nodes=ALL Default=YES

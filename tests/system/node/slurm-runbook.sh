@@ -3,6 +3,7 @@
 # shellcheck source=tests/system/node/slurm-lib.sh
 source /project/tests/system/node/slurm-lib.sh
 
+slurm_prefix=q-st-cr-
 slurm_state=CLOUD
 slurm_more='NodeName=lab NodeHostname=localhost Port=17009 CPUs=8'
 
@@ -21,6 +22,10 @@ boot() {
     printf 'ebs:\nraid:\nefs:\nfsx:\n' >"$root/etc/parallelcluster/shared_storages_data.yaml"
     echo "{\"cluster\": {\"node_type\": \"$2\"}}" >"$root/etc/chef/dna.json"
     touch "$root/etc/fstab"
+    install -D /dev/stdin "$root/usr/bin/cinc-client" <<<"#!/bin/sh
+ROOT=$root exec /project/tests/fixtures/chef/cinc-client \"\$@\""
+    install /dev/stdin "$root/usr/bin/umount" <<<"#!/bin/sh
+ROOT=$root exec /project/tests/fixtures/chef/kernel umount \"\$2\""
     start_ticks "$1"
 }
 start_ticks() {
@@ -29,7 +34,7 @@ start_ticks() {
 install /dev/stdin /update <<'UPDATE'
 #!/bin/bash
 version=$PCLUSTER_UPDATE_VERSION
-echo "{\"cluster\": {\"node_type\": \"$2\", \"cluster_config_version\": \"$version\",
+echo "{\"cluster\": {\"node_type\": \"$2\", \"pool_name\": \"p1\", \"cluster_config_version\": \"$version\",
     \"efs_fs_ids\": \"fs-$version\", \"efs_shared_dirs\": \"/data\"}}" >"$1/etc/chef/dna.json"
 echo "$version" >>/runs
 ROOT=$1 /project/tests/fixtures/chef/cinc-client
@@ -39,15 +44,17 @@ update_cluster() { echo "$1" >"$shared/cluster-config-version" && publish "$1"; 
 set_up_node HeadNode
 install_package
 echo existing >"$shared/change-set.json"
-printf 'LoginNodes:\n  Pools:\n  - Count: 1\n' >"$shared/cluster-config.yaml"
+set_pool_count() { printf 'LoginNodes:\n  Pools:\n  - Count: %s\n    Name: p1\n' "$1" >"$shared/cluster-config.yaml"; }
+set_pool_count 1
+echo '{"Queues": {}, "LoginPools": {"p1": {"LaunchTemplate": {"Name": "p1", "Version": "1", "LogicalId": "P1"}}}}' >"$shared/launch-templates-config.json"
 start_slurm ''
 start_node lab
-scontrol update 'nodename=n[1-3]' state=power_up
+scontrol update 'nodename=q-st-cr-[1-3]' state=power_up
 is_booting() { [[ $(node_state "$1") == *POWERING_UP* ]]; }
-for node in n{1..3}; do eventually is_booting "$node"; done
+for node in q-st-cr-{1..3}; do eventually is_booting "$node"; done
 # slurmctld ignores a node whose boot seems to be earlier than the request for it.
 eventually is_well_past "@$EPOCHSECONDS"
-for node in n{1..3}; do
+for node in q-st-cr-{1..3}; do
     slurmd -b -N "$node"
     eventually node_is "$node" IDLE+CLOUD
 done
@@ -55,28 +62,35 @@ done
 eventually is_well_past "@$EPOCHSECONDS"
 
 update_cluster v1
-for node in n1 n2; do boot "$node" ComputeFleet; done
+for node in q-st-cr-1 q-st-cr-2; do boot "$node" ComputeFleet; done
 boot login LoginNode
-eventually shows 'login=up-to-date n1=up-to-date n2=up-to-date n3=silent'
+eventually shows 'login=up-to-date q-st-cr-1=up-to-date q-st-cr-2=up-to-date q-st-cr-3=silent'
 exits 1 "$name" fleet
-[[ $(view .left_out.unmanaged fleet) == '["lab"]' ]]
-"$name" doctor | grep -c 'would fail the next update: n3' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]
-boot n3 ComputeFleet
+[[ $(view .left_out.unmanaged fleet) == '["cloud1","cloud2","cloud3","lab"]' ]]
+"$name" doctor | grep -c 'would fail the next update: q-st-cr-3' >/dev/null || [[ ${PIPESTATUS[1]} == 0 ]]
+boot q-st-cr-3 ComputeFleet
 exits 0 "$name" fleet wait --timeout 2m
 exits 0 "$name" fleet mounts
 passed "an installation is not confirmed while a running node has never reported"
+
+set_pool_count 2
+exits 1 "$name" fleet wait --timeout 1
+grep -q 'Pool p1: 1 of 2 login nodes has not reported' /tmp/output
+exits 2 "$name" rollout start --next
+set_pool_count 1
+passed "a pool with a node that lacks the package keeps the fleet from converging"
 
 stop_ticks login
 "$name" fleet wait --next --timeout 3m >/tmp/waited 2>&1 &
 waiting=$!
 eventually grep -q 'next version' /tmp/waited
-stop_ticks n3
+stop_ticks q-st-cr-3
 update_cluster v2
 pkill -TERM -x slurmctld
 eventually grep -q 'cannot ask Slurm' /tmp/waited
 start_controller
-scontrol update nodename=n3 state=power_down
-eventually shows 'login=silent n1=up-to-date n2=up-to-date'
+scontrol update nodename=q-st-cr-3 state=power_down
+eventually shows 'login=silent q-st-cr-1=up-to-date q-st-cr-2=up-to-date'
 exits 1 "$name" fleet mounts
 [[ $(view .unknown fleet mounts) == '["login"]' ]]
 kill -0 "$waiting"
@@ -86,13 +100,13 @@ exits 0 "$name" fleet mounts
 grep -q 'right on 3 of 3' /tmp/output
 passed "a wait outlasts a restart of slurmctld and a scale-down, and waits for a login node"
 
-stop_ticks n2
-touch --date '-3 days' "$shared/update_status/n2.json"
+stop_ticks q-st-cr-2
+touch --date '-3 days' "$shared/update_status/q-st-cr-2.json"
 exits 1 "$name" fleet
-grep -q 'n2  no report for 3 days' /tmp/output
+grep -q 'q-st-cr-2  no report for 3 days' /tmp/output
 exits 1 "$name" fleet mounts
-root=/nodes/n2 make_heartbeat_due
-start_ticks n2
+root=/nodes/q-st-cr-2 make_heartbeat_due
+start_ticks q-st-cr-2
 exits 0 "$name" fleet wait --timeout 2m
 passed "a node whose timer has stopped is not vouched for, until its next heartbeat"
 
@@ -107,19 +121,30 @@ roll_out() {
     wait "$driver" || code=$?
     ((code == $2)) || { cat /tmp/driven; false; }
 }
-echo 'mount[/data] fail' >/nodes/n1/fault
+echo 'mount[/data] fail' >/nodes/q-st-cr-1/fault
 roll_out v3 1
-grep -q 'the canary n1 failed' /tmp/driven
-not grep -q 'running /update' <(sed -n '/Trigger holds v3/,$p' /nodes/{n2,login}"$log" --separate)
-stop_ticks n1
-rm /nodes/n1/fault
+grep -q 'the canary q-st-cr-1 failed' /tmp/driven
+not grep -q 'running /update' <(sed -n '/Trigger holds v3/,$p' /nodes/{q-st-cr-2,login}"$log" --separate)
+stop_ticks q-st-cr-1
+rm /nodes/q-st-cr-1/fault
 : >/tmp/driven
-{ eventually grep -qx v4 "$shared/update_trigger" && start_ticks n1; } &
+{ eventually grep -qx v4 "$shared/update_trigger" && start_ticks q-st-cr-1; } &
 roll_out v4 0 --force
 exits 0 "$name" fleet wait --timeout 2m
 exits 0 "$name" fleet history
 grep -q 'Version v3 failed on 1 node' /tmp/output
 grep -q 'mount\[/data\]: access denied' /tmp/output
 passed "a bad update stops at a compute node, its fix is gated too, and the history has the cause"
+
+# The cookbook leaves the mounts of such an update to the mend.
+echo managed >"$shared/change-set.json"
+job=$(sbatch --parsable --nodelist q-st-cr-1 --chdir /tmp --wrap 'sleep 999')
+eventually pgrep -f "slurmstepd: .$job" >/dev/null
+: >/tmp/driven
+{ eventually grep -q 'the canary q-st-cr-1 lacks a mount' /tmp/driven && runs_of v5 >/tmp/reached && scancel "$job"; } &
+roll_out v5 0 --canary q-st-cr-1
+[[ $(</tmp/reached) == 1 && $(</nodes/q-st-cr-1/data/id) == fs-v5 ]]
+exits 0 "$name" fleet wait --timeout 2m
+passed "a canary whose mend a job holds opens the gate only once that job has ended"
 stop_slurm
 finished

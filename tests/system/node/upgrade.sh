@@ -13,7 +13,7 @@ start_afresh() {
     systemctl start "$timer"
     apply "$1"
 }
-has_reported_as_new() { grep -q '"program_version":"0.4' "$shared/update_status/n1.json"; }
+has_reported_as_new() { grep -q '"program_version":"0.5' "$shared/update_status/n1.json"; }
 
 set_up_node ComputeFleet
 echo '{"node_name": "n1"}' >"$config"
