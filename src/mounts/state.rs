@@ -45,7 +45,7 @@ impl MountState {
     pub fn read(cx: &Context, facts: &Facts) -> Result<Option<Self>> {
         let settings = &cx.settings;
         // A mount stays owed even if Chef's config goes missing.
-        let is_open = own_ledger(facts).is_open() && settings.action_runs_chef != Some(false);
+        let is_open = facts.record.mounts.is_open() && settings.action_runs_chef != Some(false);
         if !settings.verify_mounts || !(is_open || settings.runs_chef()) {
             return Ok(None);
         }
@@ -168,7 +168,7 @@ pub fn owed(
 ) -> OwedMounts {
     let state = match mounts {
         Ok(Some(state)) => state,
-        Err(problem) if !own_ledger(facts).owed.is_empty() => {
+        Err(problem) if !facts.record.mounts.owed.is_empty() => {
             return OwedMounts {
                 serious: Some(problem.clone()),
                 is_stuck: true,
@@ -250,14 +250,6 @@ pub fn write_and_log_fstab(cx: &Context, corrections: &Corrections) -> bool {
     true
 }
 
-/// The record's ledger, or an empty one if the stock script has finished a version since that was written.
-fn own_ledger(facts: &Facts) -> Ledger {
-    match facts.foreign_version() {
-        Some(_) => Ledger::default(),
-        None => facts.record.mounts.clone(),
-    }
-}
-
 pub struct Noted {
     pub ledger: Ledger,
     /// The mapping file, if it exists.
@@ -268,7 +260,7 @@ pub struct Noted {
 
 /// Reads the mapping file, and notes in the ledger how it differs from the last one that is known.
 pub fn note_mapping(cx: &Context, facts: &Facts) -> Noted {
-    let (mut ledger, path) = (own_ledger(facts), cx.path(paths::STORAGE_MAPPING));
+    let (mut ledger, path) = (facts.record.mounts.clone(), cx.path(paths::STORAGE_MAPPING));
     let copy = files::read(&files::copy_path(cx)).unwrap_or_default();
     let bytes = files::read(&path);
     let is_copied = bytes

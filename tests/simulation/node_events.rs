@@ -194,21 +194,7 @@ impl Cluster {
     /// ParallelCluster's own script first writes the checkpoint.
     fn run_by_hand(&mut self, index: usize, is_stock_script: bool) {
         let version = name(self.published().unwrap());
-        // The cookbook keeps one earlier mapping, so what was wrong before such a run becomes drift.
-        let (kernel, mapped) = (
-            Kernel::read(self.nodes[index].disk()),
-            self.storage(&self.nodes[index].truth.mapped),
-        );
-        let is_wrong = |directory: &&str| {
-            kernel.at(directory).map(|it| &it.filesystem) != mapped.get(*directory)
-        };
-        let wrong: Vec<_> = CHOICES
-            .iter()
-            .map(|it| it.0)
-            .filter(is_wrong)
-            .map(str::to_owned)
-            .collect();
-        self.nodes[index].truth.drifted.extend(wrong);
+
         let (node, checkpoint) = (
             &mut self.nodes[index],
             "opt/parallelcluster/scripts/update_checkpoint",

@@ -610,7 +610,8 @@ impl Cluster {
 
     pub fn judge_dna_share(&mut self, code: i32) {
         let is_shared = self.published().is_none_or(|version| {
-            let dna = self.dna("compute", version).to_string(); self.shared.read("dna/compute-dna.json").trim() == dna
+            let dna = self.dna("compute", version).to_string();
+            self.shared.read("dna/compute-dna.json").trim() == dna
         });
         self.require(
             GreenHasCause,

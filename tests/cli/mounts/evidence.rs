@@ -60,6 +60,20 @@ fn what_the_stock_scripts_chef_run_has_skipped_is_owed() {
 }
 
 #[test]
+fn what_a_failed_attempt_has_unmounted_stays_owed_after_the_stock_scripts_rollback() {
+    let v1 = vec![("fs-a", "/a")];
+    let node = Cookbook::applied(false, &v1);
+    node.update("v2", &vec![("fs-b", "/a")], EXISTING);
+    node.fault("mount[/a] fail");
+    node.check().exits(1);
+    node.remove("fault");
+    node.update("v1", &v1, MANAGED);
+    stock_tick(&node);
+    assert_eq!(node.status()["state"], "pending");
+    assert_ends_with(&node, &v1);
+}
+
+#[test]
 fn what_a_run_by_hand_has_left_undone_is_made_up() {
     for (change_set, fault) in [(EXISTING, "mount[/b] fail"), (MANAGED, "none fail")] {
         let (node, v2) = (
