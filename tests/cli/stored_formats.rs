@@ -344,3 +344,85 @@ fn a_gate_that_release_0_4_put_in_a_halted_ones_place_still_holds() {
     node.publish("v1");
     node.check().exits(0).prints("v1 is applied");
 }
+
+fn install_0_5(node: &Node, name: &str, path: &str) {
+    install(node, &format!("release-0.5/{name}"), path);
+}
+
+/// The fixtures are of a login node that booted with v1, applied v1.1 and v1.2, and whose late
+/// `OnNodeUpdated` has failed once at v2.
+#[test]
+fn a_failed_late_script_from_release_0_5_opens_whole() {
+    let node = failed_node();
+    for (name, path) in [
+        ("state-failed", format!("{RECORDS}/state")),
+        ("failures", format!("{RECORDS}/failures")),
+        ("report-failed", format!("{REPORTS}/n1")),
+        ("history", format!("{SHARED}/update_history/n1")),
+    ] {
+        for extension in ["json", "root"] {
+            install_0_5(
+                &node,
+                &format!("{name}.{extension}"),
+                &format!("{path}.{extension}"),
+            );
+        }
+    }
+    let status = node.status();
+    assert_keys(
+        &status,
+        json!({"state": "failed", "applied_version": "v1.2", "attempts": 1}),
+    );
+    assert_eq!(status["last_output"][1], "mount.nfs: access denied");
+    assert_keys(
+        &node.run(&["fleet", "--json"]).json()["nodes"][0],
+        json!({"pool": "p1", "program_version": "0.5.0"}),
+    );
+    let history = node.run(&["fleet", "history", "--since", "3000d", "--json"]);
+    assert_eq!(history.json()["failures"][0]["cause"], status["cause"]);
+
+    // The copy of the report says where reports go.
+    install_0_5(
+        &node,
+        "last-report.json",
+        &format!("{RECORDS}/last-report.json"),
+    );
+    node.write(SLURM_NAME, "other");
+    node.write(CONFIG, "{");
+    node.check().exits(2);
+    assert_eq!(node.json(REPORT)["failure_kind"], "config");
+
+    node.remove(CONFIG);
+    node.action(DENIED);
+    without_warnings(node.check()).exits(1).prints("Attempt 2:");
+    assert_keys(
+        &node.json(STATE),
+        json!({"previous_version": "v1.1", "boot_version": {"known": "v1"}}),
+    );
+}
+
+#[test]
+fn a_report_from_release_0_5_keeps_its_wait_for_a_publish() {
+    let node = Node::new();
+    node.publish("v0");
+    let published_at = chrono::DateTime::parse_from_rfc3339("2026-12-29T05:58:12.585769640Z");
+    let trigger = std::fs::File::open(node.path(TRIGGER)).unwrap();
+    trigger.set_modified(published_at.unwrap().into()).unwrap();
+    install_0_5(&node, "report-ahead.json", REPORT);
+    assert_keys(
+        &node.run(&["fleet", "--json"]).json()["nodes"][0],
+        node.json(REPORT),
+    );
+}
+
+#[test]
+fn a_gate_from_release_0_5_holds_both_of_its_halted_versions() {
+    let node = Node::with_applied("v0");
+    install_0_5(&node, "gate-after-two-halts.json", crate::rollout::GATE);
+    for halted in ["v3", "v2"] {
+        node.publish(halted);
+        node.check().exits(0).prints("held by a rollout");
+    }
+    node.publish("v1");
+    node.check().exits(0).prints("v1 is applied");
+}
