@@ -303,7 +303,10 @@ fn a_released_node_that_cannot_report_does_not_start() {
     driver.kill();
     cluster.head.remove(REPORTS);
     cluster.head.write(REPORTS, "in the way");
-    cluster.nodes[0].check().exits(0).prints("is taken back");
+    cluster.nodes[0]
+        .check()
+        .exits(0)
+        .prints("does not start after all");
     assert_eq!(
         (
             cluster.reached(),

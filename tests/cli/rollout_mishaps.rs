@@ -191,7 +191,7 @@ fn no_kill_of_a_start_that_is_held_takes_a_node_past_a_halt() {
         (ran, node.lines("trace"))
     };
     let (whole, steps) = play("");
-    whole.exits(0).prints("is taken back");
+    whole.exits(0).prints("does not start after all");
     assert_eq!(
         steps, ["remove last-report.json"; 2],
         " it wrote no record and no checkpoint"

@@ -121,8 +121,9 @@ fn report_and_reread_gate(
         GateAnswer::Unsure => Rest::Postponed,
     };
     let version = or_empty(started.target());
-    cx.log
-        .info(format_args!("The start of {version} is taken back"));
+    cx.log.info(format_args!(
+        "{version} does not start after all: the gate has shut, or the start could not be reported"
+    ));
     Ok(Some(why))
 }
 
