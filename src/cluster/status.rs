@@ -92,8 +92,6 @@ pub struct Status {
     pub format: Format,
     pub node: NodeName,
     pub node_type: Option<String>,
-    /// A login node's. `None` before release 0.5.
-    pub pool: Option<String>,
     pub state: State,
     pub target_version: Option<Version>,
     pub applied_version: Option<Version>,
@@ -138,6 +136,8 @@ pub struct Status {
     pub during_jobs: Option<DuringJobs>,
     /// The node rewrites its report this often. `None` before release 0.4, which wrote one only for a change.
     pub heartbeat_seconds: Option<u32>,
+    /// A login node's. `None` before release 0.5.
+    pub pool: Option<String>,
 }
 
 impl Status {
