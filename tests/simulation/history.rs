@@ -252,15 +252,13 @@ fn event(random: &mut Rng, kind: usize, shape: &Shape) -> Event {
             };
             [vec![next, given, Event::Halt], others].concat()
         }
-        12 => vec![on(
-            random,
-            &[
-                TickUntilKilled(step),
-                TickUntilKilled(step),
-                KillTick,
-                Reboot,
-            ],
-        )],
+        12 => vec![
+            on(random, &[TickUntilKilled(step)]),
+            on(random, &[TickUntilKilled(step), Reboot]),
+            // Only a tick whose action is blocked lives until a later event.
+            on(random, &[Break(Fault::ChefHangs(1 + step % 4))]),
+            Event::OnAll(KillTick),
+        ],
         13 => vec![on(
             random,
             &[
