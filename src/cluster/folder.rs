@@ -1,7 +1,7 @@
 //! A directory with one JSON file for each node. Each node writes its own, and the head node reads them all.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
+use std::fs::{self, FileType, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -145,12 +145,12 @@ pub fn read<T: NodeFile>(
     mut known: NodeFiles<T>,
 ) -> io::Result<NodeFiles<T>> {
     let job = |sender: &mut Sender| {
-        let read = names(directory).map(|mut nodes| {
-            nodes.retain(wanted);
+        let read = list(directory).map(|mut files| {
+            files.retain(|(node, _)| wanted(node));
             read_all(
                 directory,
                 &trusted_writers(cx, directory),
-                nodes,
+                files,
                 &known,
                 sender,
             );
@@ -188,16 +188,27 @@ fn trusted_writers(cx: &Context, directory: &Path) -> Vec<u32> {
     }
 }
 
-/// The nodes that have a file.
-pub fn names(directory: &Path) -> io::Result<Vec<NodeName>> {
-    let node = |name: &String| name.strip_suffix(".json")?.parse().ok();
-    Ok(file::names(directory)?.iter().filter_map(node).collect())
+/// The nodes that have a file, and its type. The listing gives that at no further cost.
+pub fn list(directory: &Path) -> io::Result<Vec<(NodeName, FileType)>> {
+    let mut files = Vec::new();
+    for entry in file::if_present(fs::read_dir(directory))?
+        .into_iter()
+        .flatten()
+    {
+        let entry = entry?;
+        let name = entry.file_name();
+        let node = name
+            .to_str()
+            .and_then(|name| name.strip_suffix(".json")?.parse().ok());
+        files.extend(node.zip(file::if_present(entry.file_type())?));
+    }
+    Ok(files)
 }
 
 fn read_all<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
-    files: Vec<NodeName>,
+    files: Vec<(NodeName, FileType)>,
     known: &NodeFiles<T>,
     sender: &mut Sender,
 ) {
@@ -205,8 +216,8 @@ fn read_all<T: NodeFile>(
     let (queue, sender) = (Mutex::new(files.into_iter()), Mutex::new(sender));
     let next = || queue.lock().ok()?.next();
     let reader = || {
-        while let Some(node) = next() {
-            let progress = read_one(directory, trusted, node, known);
+        while let Some(file) = next() {
+            let progress = read_one(directory, trusted, file, known);
             if let Ok(mut sender) = sender.lock() {
                 sender.send(Ok(progress));
             }
@@ -226,16 +237,19 @@ fn read_all<T: NodeFile>(
 fn read_one<T: NodeFile>(
     directory: &Path,
     trusted: &[u32],
-    node: NodeName,
+    (node, kind): (NodeName, FileType),
     known: &NodeFiles<T>,
 ) -> ReadEvent<T> {
     let path = path(directory, &node);
     let stamp = known.get(&node).and_then(|stored| stored.stamp);
-    let pair = match path.symlink_metadata() {
-        Ok(found) if stamp == Some(Stamp::of(&found)) => return ReadEvent::Unchanged(node),
-        // Opening a device can have effects of its own.
-        Ok(found) if !found.is_file() => Err(file::not_regular()),
-        _ => read_in_worker(&path),
+    if stamp.is_some_and(|stamp| stamp.matches(&path)) {
+        return ReadEvent::Unchanged(node);
+    }
+    // Opening a device can have effects of its own.
+    let pair = if kind.is_file() {
+        read_in_worker(&path)
+    } else {
+        Err(file::not_regular())
     };
     let (stamp, content) = match pair {
         Ok(Some(pair)) => {

@@ -87,7 +87,9 @@ impl<'a> Poller<'a> {
     }
 
     fn read_and_count(&mut self) -> Result<Fleet> {
-        self.reports = reports::read(self.cx, |_| true, std::mem::take(&mut self.reports))?;
+        let wanted = self.tracker.wanted();
+        let is_wanted = |node: &_| wanted.as_ref().is_none_or(|all| all.contains(node));
+        self.reports = reports::read(self.cx, is_wanted, std::mem::take(&mut self.reports))?;
         // Read last, so that a publish during the listing cannot pass for convergence.
         let trigger = trigger::read(self.cx)?;
         let server_clock = self

@@ -18,14 +18,11 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     let now = poller.now();
     refusals::tidy(cx, &fleet.publish.trigger)?;
     for directory in [history::directory(cx), reports::directory(cx)] {
-        let nodes = cx.on_shared("tidy", &directory, || {
+        let files: Vec<_> = cx.on_shared("tidy", &directory, || {
             folder::sweep_in_worker(&directory, now)?;
-            folder::names(&directory)
+            let path = |(node, _)| folder::path(&directory, &node);
+            Ok(folder::list(&directory)?.into_iter().map(path).collect())
         })?;
-        let files: Vec<_> = nodes
-            .iter()
-            .map(|node| folder::path(&directory, node))
-            .collect();
         old_data::close_shared(cx, &directory, &files)?;
     }
     let left = fleet.publish.grace_left();

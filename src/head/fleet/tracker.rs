@@ -91,6 +91,16 @@ impl<K: Clone + Eq + std::hash::Hash> Ages<K> {
 }
 
 impl Tracker {
+    /// Whose reports matter. `None` stands for everyone's.
+    pub fn wanted(&self) -> Option<HashSet<NodeName>> {
+        let Expected::Named(names) = &self.expected else {
+            return None;
+        };
+        let short = names.iter().filter_map(node_list::short);
+        let listed = names.iter().chain(&self.admitted).cloned();
+        Some(listed.chain(short).collect())
+    }
+
     pub fn count(&mut self, sample: Sample) -> Fleet {
         let mut reports = HashMap::with_capacity(sample.reports.len());
         for (name, Stored { stamp, content }) in sample.reports {

@@ -127,8 +127,9 @@ fn the_record_and_then_the_checkpoint_are_durable_before_the_action_starts() {
 
 #[test]
 #[ignore = "needs strace"]
-fn waiting_does_not_reread_an_unchanged_report() {
+fn waiting_reads_no_report_twice_and_none_that_it_does_not_wait_for() {
     let node = Node::with_applied("v1");
+    crate::fleet::forge(&node, "n3", serde_json::json!({}));
     let calls = trace(
         &node,
         &["fleet", "wait", "--nodes", "n[1-2]", "--timeout", "2s"],
@@ -142,6 +143,7 @@ fn waiting_does_not_reread_an_unchanged_report() {
     };
     assert!(opens(REPORTS) > 1);
     assert_eq!(opens(REPORT), 1);
+    assert_eq!(opens("n3.json"), 0);
 }
 
 #[test]
