@@ -6,16 +6,18 @@ use clap::{Command, CommandFactory};
 use crate::cli::definitions::Cli;
 use crate::sys::text::{abridge, escape};
 
-/// The settings that matter to a command other than `check`, beside `--root` and `--config`.
-fn settings_of(command: &str) -> &'static str {
-    match command {
-        "pause" | "resume" => "log_file",
-        "mounts" => "read_timeout node_bootstrap_timeout log_file",
-        "status" => "trigger_file read_timeout checkpoint_file node_name",
-        "slurm" => "trigger_file read_timeout checkpoint_file node_name log_file",
-        "doctor" => "trigger_file read_timeout checkpoint_file action log_file",
-        "fleet" => "trigger_file read_timeout",
-        _ => "trigger_file read_timeout log_file",
+/// Whether a setting matters to a command other than `check`.
+fn matters(setting: &str, command: &str) -> bool {
+    match setting {
+        "root" | "config" => true,
+        "trigger_file" => !matches!(command, "pause" | "resume" | "mounts"),
+        "read_timeout" => !matches!(command, "pause" | "resume"),
+        "log_file" => !matches!(command, "status" | "fleet"),
+        "checkpoint_file" => matches!(command, "status" | "slurm" | "doctor"),
+        "node_name" => matches!(command, "status" | "slurm"),
+        "action" => command == "doctor",
+        "node_bootstrap_timeout" => command == "mounts",
+        _ => false,
     }
 }
 
@@ -31,21 +33,19 @@ pub fn command() -> Command {
     command.mut_subcommands(|subcommand| match subcommand.get_name() {
         "check" | "help" => subcommand,
         name => {
-            let shown = settings_of(name);
-            show_only(subcommand, shown)
+            let family = name.to_owned();
+            hide_noise(subcommand, &family)
         }
     })
 }
 
-fn show_only(command: Command, shown: &'static str) -> Command {
+/// `family` is the first word of the command, such as `fleet` for `fleet wait`.
+fn hide_noise(command: Command, family: &str) -> Command {
     let name = command.get_name().to_owned();
     let command = command.mut_args(|argument| {
         let id = argument.get_id().as_str();
         let is_noise = match (argument.get_help_heading(), name.as_str()) {
-            (Some("Settings"), _) => !["root", "config"]
-                .into_iter()
-                .chain(shown.split(' '))
-                .any(|known| known == id),
+            (Some("Settings"), _) => !matters(id, family),
             (_, "mounts") => id == "state",
             (_, "history" | "prune") => {
                 argument.is_global_set() && (id != "json" || name == "prune")
@@ -54,7 +54,7 @@ fn show_only(command: Command, shown: &'static str) -> Command {
         };
         argument.hide(is_noise)
     });
-    command.mut_subcommands(|subcommand| show_only(subcommand, shown))
+    command.mut_subcommands(|subcommand| hide_noise(subcommand, family))
 }
 
 /// clap quotes the argument that it refuses, which could steer the terminal or fill it.

@@ -106,7 +106,7 @@ pub type NodeFiles<T> = HashMap<NodeName, Stored<T>>;
 
 #[derive(Serialize, Deserialize)]
 enum ReadEvent<T> {
-    Gone,
+    Working,
     Unchanged(NodeName),
     Read(NodeName, Stored<T>),
     Done,
@@ -137,7 +137,7 @@ pub fn cut(text: &mut String) {
 }
 
 /// Reads the files of the `wanted` nodes, except those unchanged since `known`.
-/// The timeout is for the listing, and then for each file.
+/// The timeout is for each step, not for the whole listing.
 pub fn read<T: NodeFile>(
     cx: &Context,
     directory: &Path,
@@ -145,7 +145,8 @@ pub fn read<T: NodeFile>(
     mut known: NodeFiles<T>,
 ) -> io::Result<NodeFiles<T>> {
     let job = |sender: &mut Sender| {
-        let read = list(directory).map(|mut files| {
+        let listed = list(directory, || sender.send(Ok(ReadEvent::<T>::Working)));
+        let read = listed.map(|mut files| {
             files.retain(|(node, _)| wanted(node));
             read_all(
                 directory,
@@ -161,7 +162,7 @@ pub fn read<T: NodeFile>(
     let mut files = NodeFiles::with_capacity(known.len());
     loop {
         match worker.receive()? {
-            ReadEvent::Gone => {}
+            ReadEvent::Working => {}
             ReadEvent::Unchanged(node) => files.extend(known.remove_entry(&node)),
             ReadEvent::Read(node, stored) => files.extend([(node, stored)]),
             ReadEvent::Done => break,
@@ -189,18 +190,22 @@ fn trusted_writers(cx: &Context, directory: &Path) -> Vec<u32> {
 }
 
 /// The nodes that have a file, and its type. The listing gives that at no further cost.
-pub fn list(directory: &Path) -> io::Result<Vec<(NodeName, FileType)>> {
+pub fn list(
+    directory: &Path,
+    mut show_progress: impl FnMut(),
+) -> io::Result<Vec<(NodeName, FileType)>> {
+    let entries = file::if_present(fs::read_dir(directory))?;
     let mut files = Vec::new();
-    for entry in file::if_present(fs::read_dir(directory))?
-        .into_iter()
-        .flatten()
-    {
+    for (count, entry) in entries.into_iter().flatten().enumerate() {
         let entry = entry?;
         let name = entry.file_name();
         let node = name
             .to_str()
             .and_then(|name| name.strip_suffix(".json")?.parse().ok());
         files.extend(node.zip(file::if_present(entry.file_type())?));
+        if count % 100 == 0 {
+            show_progress();
+        }
     }
     Ok(files)
 }
@@ -264,7 +269,7 @@ fn read_one<T: NodeFile>(
             };
             (Some(stamp), parsed)
         }
-        Ok(None) => return ReadEvent::Gone,
+        Ok(None) => return ReadEvent::Working,
         Err(error) => (None, Err(error.to_string())),
     };
     let content = content.map_err(|cause| shorten(&cause, 200));

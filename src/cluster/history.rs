@@ -70,7 +70,7 @@ pub fn sweep_in_worker(cx: &Context, node: &NodeName) -> io::Result<()> {
         return Ok(());
     }
     atomic::CONTENDED.replace(&marker, b"")?;
-    for (name, _) in folder::list(&directory)? {
+    for (name, _) in folder::list(&directory, || {})? {
         let path = folder::path(&directory, &name);
         if folder::modified_at(&path).is_ok_and(|time| now.since(time) > KEPT_FOR) {
             folder::remove_in_worker(&path)?;
@@ -94,7 +94,7 @@ pub fn count_recent(cx: &Context, now: Timestamp) -> io::Result<usize> {
             folder::modified_at(&folder::path(&directory, node))
                 .is_ok_and(|time| now.since(time) < incident::RECENT)
         };
-        let files = folder::list(&directory)?;
+        let files = folder::list(&directory, || {})?;
         Ok(files.iter().filter(|(node, _)| is_recent(node)).count())
     })
 }

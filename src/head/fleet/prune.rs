@@ -21,7 +21,10 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
         let files: Vec<_> = cx.on_shared("tidy", &directory, || {
             folder::sweep_in_worker(&directory, now)?;
             let path = |(node, _)| folder::path(&directory, &node);
-            Ok(folder::list(&directory)?.into_iter().map(path).collect())
+            Ok(folder::list(&directory, || {})?
+                .into_iter()
+                .map(path)
+                .collect())
         })?;
         old_data::close_shared(cx, &directory, &files)?;
     }

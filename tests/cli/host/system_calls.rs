@@ -172,3 +172,23 @@ fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
         })
     );
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_slow_listing_does_not_time_out_while_it_makes_progress() {
+    let head = Node::with_applied("v1");
+    // The kernel returns some 150 such names at a time.
+    for number in 0..1000 {
+        head.write(&format!("{REPORTS}/n{number:0>190}.json"), "");
+    }
+    let slow = [
+        "strace",
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        "inject=getdents64:delay_enter=700000",
+    ];
+    run(&mut head.command_under(&slow, &["fleet", "--nodes", "n1", "--read-timeout", "4s"]))
+        .exits(0);
+}
