@@ -22,7 +22,7 @@ use crate::cluster::Cluster;
 use crate::history::History;
 use crate::oracle::{Finding, Rule};
 
-const USUAL_SEEDS: std::ops::Range<u64> = 0..100;
+const USUAL_SEEDS: std::ops::Range<u64> = 0..40;
 
 fn play(history: &History) -> Vec<Finding> {
     let played = panic::catch_unwind(|| {

@@ -10,6 +10,8 @@ use crate::node::LOG;
 use crate::oracle::Cause;
 use crate::storage::{self, CHOICES, CONSTANT, Kernel, LOCAL_DISK, Line};
 
+const LAST_MAPPING: &str = "var/lib/pcluster-check-update/last-mapping.yaml";
+
 impl Cluster {
     pub fn play_on(&mut self, index: usize, event: &NodeEvent) {
         let has_dna = self.has_dna(index);
@@ -194,7 +196,9 @@ impl Cluster {
     /// ParallelCluster's own script first writes the checkpoint.
     fn run_by_hand(&mut self, index: usize, is_stock_script: bool) {
         let version = name(self.published().unwrap());
-
+        if !self.nodes[index].disk().has(LAST_MAPPING) {
+            self.take_differences_for_drift(index);
+        }
         let (node, checkpoint) = (
             &mut self.nodes[index],
             "opt/parallelcluster/scripts/update_checkpoint",
@@ -216,6 +220,18 @@ impl Cluster {
         node.truth.drifted.insert(CONSTANT.0.into());
         node.truth.read_only.clear();
         self.judge_deeds(index, Cause::Earlier);
+    }
+
+    /// The cookbook keeps one earlier mapping. Until a tick has copied one, a second run therefore
+    /// leaves no trace of what the first has skipped.
+    fn take_differences_for_drift(&mut self, index: usize) {
+        let kernel = Kernel::read(self.nodes[index].disk());
+        let mapped = self.storage(&self.nodes[index].truth.mapped).clone();
+        for (directory, _) in CHOICES {
+            if kernel.at(directory).map(|it| &it.filesystem) != mapped.get(directory) {
+                self.nodes[index].truth.drifted.insert(directory.into());
+            }
+        }
     }
 
     fn start_job(&mut self, index: usize) {

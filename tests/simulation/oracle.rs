@@ -821,6 +821,8 @@ impl Cluster {
                 Kernel::unmount(node.disk(), &mount.directory);
             }
         }
+        // A killed attempt's backoff begins at the tick that finds it.
+        self.play(&Event::Minute);
         // The longest backoff passes, and the reports of departed login nodes expire.
         self.play(&Event::Gap(66));
         for _ in 0..TICKS_TO_CONVERGE {
