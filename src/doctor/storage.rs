@@ -1,8 +1,7 @@
 //! `doctor`'s checks of shared storage.
 
 use std::fs::File;
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -153,14 +152,16 @@ fn mount(cx: &Context, dna: &Dna) -> Finding {
     let remedy = "mount it from the head node or EFS; before ParallelCluster 3.16, login nodes do not mount it from EFS";
     in_worker(cx, directory, remedy, || {
         let directory = directory.canonicalize()?;
-        let table = mount_table::read(mount_table::PATH.as_ref())?;
-        let mut rows = mount_table::parse(&table).map_err(io::Error::other)?;
-        rows.retain(|row| directory.starts_with(&row.point));
-        // Of several mounts at one path this takes the last, which covers the others.
-        if let Some(row) = rows.iter().max_by_key(|row| row.point.as_os_str().len())
-            && (row.point == directory || NETWORK_FILESYSTEMS.contains(&row.filesystem_type))
+        let holding = mount_table::with_rows(|rows| {
+            let above = rows.iter().filter(|row| directory.starts_with(&row.point));
+            // Of several mounts at one path this takes the last, which covers the others.
+            let row = above.max_by_key(|row| row.point.as_os_str().len())?;
+            Some((row.filesystem_type.to_owned(), row.point.clone()))
+        })?;
+        if let Some((kind, point)) = holding
+            && (point == directory || NETWORK_FILESYSTEMS.contains(&kind.as_str()))
         {
-            let (kind, point) = (row.filesystem_type, row.point.display());
+            let point = point.display();
             return Ok(ok(format_args!("{shown} is on the {kind} mount {point}")));
         }
         Ok(match dna.node_type().as_deref() {
