@@ -177,6 +177,7 @@ impl<'a> Watch<'a> {
 
 /// Another version than that of `own`, if this node may start it now.
 fn find_rival(cx: &Context, own: &Trigger) -> Option<Version> {
+    let rival = gate_file::open_rival(cx, own)?;
     let is_held = attempt::read_pause(cx).ok()?.is_some() || jobs::hold_updates(cx, None);
-    gate_file::open_rival(cx, own).filter(|_| !is_held)
+    (!is_held).then_some(rival)
 }
