@@ -91,8 +91,7 @@ fn consider(
 /// Why the checkpoint's `version` is not believed, after the stock script or an admin has run the
 /// update. That script writes the checkpoint before Chef runs, and leaves it whatever Chef does.
 pub fn doubt_checkpoint(cx: &Context, version: &Version) -> Option<&'static str> {
-    let log = chef_log::read_tail(cx);
-    if log
+    if chef_log::read_tail(cx)
         .own_run()
         .is_some_and(|run| !run.completed || run.failed)
     {

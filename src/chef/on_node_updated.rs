@@ -48,20 +48,18 @@ pub fn skipped_in_state(output: &Transcript) -> Option<&str> {
 
 /// Why the owed `script`, which the hook has skipped in this state of the stack, may not run late.
 pub fn why_withheld(script: OwedScript, stack: &str, is_forced: bool) -> Option<String> {
-    let why = match script {
-        _ if stack == "UPDATE_ROLLBACK_IN_PROGRESS" => {
-            return Some("the stack is being rolled back".to_owned());
-        }
-        _ if is_forced => return None,
-        OwedScript {
-            was_interrupted: true,
-            ..
-        } => "a run of it was interrupted, and it may reboot the node".to_owned(),
-        OwedScript {
-            late_runs: MOST_LATE_RUNS..,
-            ..
-        } => format!("it has failed in {MOST_LATE_RUNS} late runs"),
-        OwedScript { .. } => return None,
+    if stack == "UPDATE_ROLLBACK_IN_PROGRESS" {
+        return Some("the stack is being rolled back".to_owned());
+    }
+    if is_forced {
+        return None;
+    }
+    let why = if script.was_interrupted {
+        "a run of it was interrupted, and it may reboot the node".to_owned()
+    } else if script.late_runs >= MOST_LATE_RUNS {
+        format!("it has failed in {MOST_LATE_RUNS} late runs")
+    } else {
+        return None;
     };
     Some(format!("{why}; `check --force` runs it again"))
 }

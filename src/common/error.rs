@@ -33,7 +33,6 @@ pub enum Error {
     /// An update or a mend has failed.
     #[error("{0}")]
     Unsuccessful(Sensitive),
-
     #[error("action could not start: cannot make a process for it: {}", explain(.0))]
     NoProcess(io::Error),
     #[error("cannot prepare for a request to stop: {0}")]

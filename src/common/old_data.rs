@@ -55,12 +55,10 @@ pub fn with_texts_hidden<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 /// Replaces each open text of a failure with a serialized [`Sensitive`].
 fn hide_texts(value: &mut Value) {
     let is_old_report = value.get("state").is_some() && value["heartbeat_seconds"].is_null();
-
     let has_failed = value["failure_kind"].is_string()
         || value["state"] == "failed"
         || value["attempts"].as_u64() > Some(0);
     let is_failure = value["last_output"].is_array() || value["first_failed_at"].is_string();
-
     match value {
         Value::Object(members) => {
             for (key, member) in members {

@@ -16,7 +16,6 @@ pub const DRIVER_LOCK: &str = "/run/pcluster-check-update.driver.lock";
 pub const GATE_LOCK: &str = "/run/pcluster-check-update.gate.lock";
 /// One file for each job that a prolog has noted. The epilog's script knows this name.
 pub const JOBS: &str = "/run/pcluster-check-update.jobs";
-
 /// A socket, on which the sleeping service hears of an epilog.
 pub const SLEEPER: &str = "/run/pcluster-check-update.sleeper";
 /// What must not outlast a boot has this before its name.

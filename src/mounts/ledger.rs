@@ -247,7 +247,6 @@ impl Ledger {
         if self.ahead_of.is_none() {
             listed.extend(directories_of(&self.changing));
         }
-
         let mut corrections = Corrections::default();
         for directory in directories.iter().filter(|directory| !directory.is_ignored) {
             if includes_drift || listed.contains(&directory.name) {

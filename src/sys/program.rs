@@ -11,11 +11,10 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::sys;
 use crate::sys::process::describe_exit;
 use crate::sys::text::{abridge, shorten};
 use crate::sys::time::format_duration;
-use crate::sys::{file, raw};
+use crate::sys::{self, file, raw};
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 

@@ -14,9 +14,8 @@ use crate::head::fleet::pools::{Pool, Pools};
 use crate::head::fleet::slurm_nodes::{self, SlurmNode};
 use crate::head::fleet::tracker::{Expected, Sample, Tracker};
 use crate::head::launch_templates;
-use crate::sys;
 use crate::sys::time::Timestamp;
-use crate::sys::worker;
+use crate::sys::{self, worker};
 
 /// Each answer costs slurmctld a pass over all its nodes.
 const ASK_SLURM_EVERY: Duration = Duration::from_secs(3);

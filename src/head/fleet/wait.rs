@@ -38,17 +38,13 @@ pub fn run(
     if !cx.settings.cluster_readiness_check_enabled {
         return skip(view.json);
     }
-    let (mut began, limit) = (
-        sys::instant(),
-        flags.timeout.map_or(TIMEOUT, |timeout| timeout.0),
-    );
+    let mut began = sys::instant();
+    let limit = flags.timeout.map_or(TIMEOUT, |timeout| timeout.0);
+    cx.set_deadline(Instant::now() + limit + LAST_POLL);
     let timed_out = |limit| format!("Timed out after {}", format_duration(limit));
     let mut version = match awaited {
         Awaited::Version(version) => Some(version),
-        Awaited::Published => {
-            cx.set_deadline(Instant::now() + limit + LAST_POLL);
-            trigger::read(cx)?.version
-        }
+        Awaited::Published => trigger::read(cx)?.version,
         Awaited::Next => {
             let limit = flags.timeout.map_or(LASTS, |timeout| timeout.0);
             let Some(version) = await_next_version(cx, limit)? else {

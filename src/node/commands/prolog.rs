@@ -95,7 +95,6 @@ impl<'a> Prolog<'a> {
                     (node.facts.trigger_in_force(), GateAnswer::Open);
             }
             let (status, mut readiness) = self.read_readiness(&node)?;
-
             let is_on_record = attempt::is_supervised(&node.facts.record);
             let is_mending = is_on_record && node.facts.is_mending_wanted_mounts();
             let is_starting = !is_on_record && Claim::is_taken(cx);
@@ -224,7 +223,6 @@ impl<'a> Prolog<'a> {
                 ));
             }
         }
-
         self.lack_of_slot(refusals::take(self.cx, publish))
     }
 

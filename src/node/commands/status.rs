@@ -45,7 +45,6 @@ pub fn run(cx: &Context, json: bool) -> Result<Exit> {
     {
         status.activity = activity.text;
     }
-
     let now = sys::now();
     let failure = match &facts.record.attempt {
         Some(attempt) if status.attempts > 0 => attempt.tries.last_failure.as_deref(),

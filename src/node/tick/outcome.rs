@@ -40,7 +40,6 @@ impl Outcome {
             cx.log.warning(fault);
         }
         let (facts, is_forced) = (&node.facts, *goal == Goal::Forced);
-
         let by_mounts = || facts.mounts_failure().map_or(Self::Success, Self::failed);
         match why {
             Rest::Held(Hold::UnreadableGate(cause)) => {
