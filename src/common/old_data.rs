@@ -111,8 +111,9 @@ fn close_file(path: &Path) -> io::Result<()> {
     if whole?.is_some() || json!(Hidden(&stored)) == stored {
         return Ok(());
     }
-    let mut writer = atomic::CONTENDED.like(path);
-    writer.modified_at = Some(public.metadata.modified()?);
+    let writer = atomic::CONTENDED
+        .like(path)
+        .dated(public.metadata.modified()?);
     let text = root_copy::write(writer, path, MAX_BYTES, &Hidden(&stored))?;
     let staged = writer.stage(path, text.as_bytes())?;
     // The file's node may have replaced it meanwhile.

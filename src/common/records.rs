@@ -73,7 +73,7 @@ impl<T: Serialize + DeserializeOwned> RecordFile<T> {
             let text = sensitive::keep_both(|| serde_json::to_string(value))? + "\n";
             if text.len() as u64 > MAX_BYTES {
                 Err(io::ErrorKind::FileTooLarge.into())
-            } else if self.writer.mode == atomic::PRIVATE.mode {
+            } else if self.writer.is_private() {
                 self.writer.replace(&self.path, text.as_bytes())
             } else {
                 root_copy::replace(self.writer, &self.path, MAX_BYTES, value)

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::common::json::Format;
 use crate::sys::atomic::Writer;
 use crate::sys::file::{self, Content};
-use crate::sys::{atomic, sensitive};
+use crate::sys::sensitive;
 
 /// How much larger than the public file's limit the copy may be: each line has the content about three times.
 const TIMES_LARGER: u64 = 8;
@@ -73,9 +73,9 @@ pub fn write(
     if let Some(line) = present_line(public_path, limit) {
         text += &format!("{line}\n");
     }
-    let mut private = writer;
-    private.mode = atomic::PRIVATE.mode;
-    private.replace(&path(public_path), text.as_bytes())?;
+    writer
+        .private()
+        .replace(&path(public_path), text.as_bytes())?;
     Ok(copy.public)
 }
 

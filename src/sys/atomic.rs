@@ -32,12 +32,11 @@ impl From<&Metadata> for Ownership {
 
 #[derive(Clone, Copy)]
 pub struct Writer {
-    pub mode: u32,
+    mode: u32,
     owner: Option<(u32, u32)>,
     durable: bool,
     contended: bool,
-    /// For a file that must seem no newer than it was.
-    pub modified_at: Option<SystemTime>,
+    modified_at: Option<SystemTime>,
 }
 
 pub const PUBLIC: Writer = Writer {
@@ -86,6 +85,26 @@ impl Writer {
                 ..Self::keeping((&metadata).into())
             },
             Err(_) => self,
+        }
+    }
+
+    /// The same writer, for a file that only its owner may read.
+    pub fn private(self) -> Self {
+        Self {
+            mode: PRIVATE.mode,
+            ..self
+        }
+    }
+
+    pub fn is_private(self) -> bool {
+        self.mode == PRIVATE.mode
+    }
+
+    /// The same writer, for a file that must seem no newer than it was.
+    pub fn dated(self, time: SystemTime) -> Self {
+        Self {
+            modified_at: Some(time),
+            ..self
         }
     }
 

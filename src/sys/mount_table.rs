@@ -64,8 +64,13 @@ pub fn unescape(field: &str) -> String {
     let mut plain = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
         match part.as_bytes() {
-            [a @ b'0'..=b'7', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                plain.push((a & 3) << 6 | (b & 7) << 3 | c & 7);
+            [
+                high @ b'0'..=b'7',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
+                plain.push((high & 3) << 6 | (middle & 7) << 3 | low & 7);
                 plain.extend(rest);
             }
             other => plain.extend(b"\\".iter().chain(other)),
