@@ -254,10 +254,10 @@ impl Node {
         let mut words = wrapper.iter().chain([&PROGRAM, &"--root"]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.path("")).args(arguments);
-        // No heartbeat falls into a test, unless the test moves this on.
         if self.exists("clock") {
             command.env("PCLUSTER_CLOCK", self.path("clock"));
         }
+        // No heartbeat falls into a test, unless the test moves this on.
         command
             .env("PCLUSTER_HALF_HOUR", self.lines("half-hour").concat() + "0")
             .env("PCLUSTER_HIDE_STEPS", "1")

@@ -153,6 +153,16 @@ fn a_config_with_every_key_still_works() {
     assert_eq!(node.list("elsewhere/update_status"), ["configured.json"]);
 }
 
+/// With a broken config, only the stored copy of the last report says where reports go.
+#[track_caller]
+fn assert_reports_broken_config(node: &Node, copy: &str) {
+    install(node, copy, &format!("{RECORDS}/last-report.json"));
+    node.write(SLURM_NAME, "other");
+    node.write(CONFIG, "{");
+    node.check().exits(2);
+    assert_eq!(node.json(REPORT)["failure_kind"], "config");
+}
+
 fn install_0_2(node: &Node, name: &str, path: &str) {
     install(node, &format!("release-0.2/{name}"), path);
 }
@@ -173,15 +183,7 @@ fn a_missing_mount_and_its_report_still_open() {
         json!({"state": "pending", "reason": "/b (fs-b): nothing is mounted there"}),
     );
 
-    install_0_2(
-        &node,
-        "last-report.json",
-        &format!("{RECORDS}/last-report.json"),
-    );
-    node.write(SLURM_NAME, "other");
-    node.write(CONFIG, "{");
-    node.check().exits(2);
-    assert_eq!(node.json(REPORT)["failure_kind"], "config");
+    assert_reports_broken_config(&node, "release-0.2/last-report.json");
     install_0_2(&node, "config.json", CONFIG);
     without_warnings(node.check()).exits(0);
 }
@@ -381,16 +383,7 @@ fn a_failed_late_script_from_release_0_5_opens_whole() {
     let history = node.run(&["fleet", "history", "--since", "3000d", "--json"]);
     assert_eq!(history.json()["failures"][0]["cause"], status["cause"]);
 
-    // The copy of the report says where reports go.
-    install_0_5(
-        &node,
-        "last-report.json",
-        &format!("{RECORDS}/last-report.json"),
-    );
-    node.write(SLURM_NAME, "other");
-    node.write(CONFIG, "{");
-    node.check().exits(2);
-    assert_eq!(node.json(REPORT)["failure_kind"], "config");
+    assert_reports_broken_config(&node, "release-0.5/last-report.json");
 
     node.remove(CONFIG);
     node.action(DENIED);

@@ -146,6 +146,10 @@ fn waiting_reads_no_report_twice_and_none_that_it_does_not_wait_for() {
     assert_eq!(opens("n3.json"), 0);
 }
 
+fn strace_with(injection: &str) -> [&str; 6] {
+    ["strace", "-f", "-o", "/dev/null", "-e", injection]
+}
+
 #[test]
 #[ignore = "needs strace"]
 fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
@@ -154,14 +158,7 @@ fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
         crate::fleet::forge(&head, &format!("n{number}"), serde_json::json!({}))
     });
     // Every report is good, so a wait that went on to read them all would succeed.
-    let slow = [
-        "strace",
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        "inject=openat:delay_enter=100000",
-    ];
+    let slow = strace_with("inject=openat:delay_enter=100000");
     let ran = run(&mut head.command_under(&slow, &["fleet", "wait", "--timeout", "1s", "--json"]))
         .exits(1)
         .complains("Timed out after 1s");
@@ -181,14 +178,7 @@ fn a_slow_listing_does_not_time_out_while_it_makes_progress() {
     for number in 0..1000 {
         head.write(&format!("{REPORTS}/n{number:0>190}.json"), "");
     }
-    let slow = [
-        "strace",
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        "inject=getdents64:delay_enter=700000",
-    ];
+    let slow = strace_with("inject=getdents64:delay_enter=700000");
     run(&mut head.command_under(&slow, &["fleet", "--nodes", "n1", "--read-timeout", "4s"]))
         .exits(0);
 }
