@@ -6,7 +6,10 @@ use crate::common::node_name::NodeName;
 use crate::common::paths;
 use crate::sys::text::{shorten, without_bom};
 use crate::sys::time::Timestamp;
-use crate::sys::{file, is_root};
+use crate::sys::{failpoint, file, is_root, process};
+
+/// With this, a test gives a node its own boot, as a Unix time.
+const SIMULATED_BOOT: &str = "PCLUSTER_BOOTED_AT";
 
 /// The first usable one of the setting, the Slurm name and the short host name. A run keeps the
 /// name that it began with.
@@ -45,6 +48,13 @@ pub fn user() -> String {
 }
 
 pub fn booted_at() -> Option<Timestamp> {
-    let seconds = procfs::boot_time_secs().ok()?.try_into().ok()?;
+    let seconds = match failpoint::variable(SIMULATED_BOOT) {
+        Some(seconds) => seconds.parse().ok()?,
+        None => procfs::boot_time_secs().ok()?.try_into().ok()?,
+    };
     Some(chrono::DateTime::from_timestamp(seconds, 0)?.into())
+}
+
+pub fn boot_id() -> Option<String> {
+    failpoint::variable(SIMULATED_BOOT).or_else(|| process::current_boot().ok())
 }

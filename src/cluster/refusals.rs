@@ -14,7 +14,7 @@ use crate::common::error::Result;
 use crate::common::json::{Format, parse_object};
 use crate::common::node_name::NodeName;
 use crate::common::trigger::{self, Trigger};
-use crate::sys::{atomic, file, process};
+use crate::sys::{atomic, file};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Refusal {
@@ -47,7 +47,7 @@ fn own(cx: &Context) -> Refusal {
     Refusal {
         format: Format,
         node: identity::name(cx),
-        boot_id: process::current_boot().ok(),
+        boot_id: identity::boot_id(),
     }
 }
 

@@ -33,6 +33,13 @@ pub fn instant() -> Instant {
     Instant::now() + failpoint::clock_ahead(Utc::now())
 }
 
+/// Sleeps between two rounds of a loop, which a test may drive in lockstep.
+pub fn sleep_between_rounds(time: Duration) {
+    let until = instant() + time;
+    failpoint::await_turn();
+    std::thread::sleep(until.saturating_duration_since(instant()));
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

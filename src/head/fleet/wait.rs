@@ -104,7 +104,7 @@ pub fn run(
                 progress.show(fleet)?;
             }
         }
-        std::thread::sleep(
+        sys::sleep_between_rounds(
             pause_after(started).min(deadline.saturating_duration_since(Instant::now())),
         );
     };
@@ -119,7 +119,7 @@ fn await_next_version(cx: &Context, limit: Duration) -> Result<Option<Version>> 
     let before = trigger::read(cx)?;
     output::note("Waiting for the next version. Now run `pcluster update-cluster`.");
     while let Some(left) = deadline.checked_duration_since(sys::instant()) {
-        std::thread::sleep(pause_after(Instant::now()).min(left));
+        sys::sleep_between_rounds(pause_after(Instant::now()).min(left));
         if let Some(version) = trigger::read(cx)?.version_replacing(&before) {
             return Ok(Some(version.clone()));
         }

@@ -15,8 +15,8 @@ use crate::jobs;
 use crate::mounts::probe;
 use crate::mounts::state::{self, MountState};
 use crate::node::report::view;
+use crate::sys;
 use crate::sys::sensitive::Sensitive;
-use crate::sys::{self, process};
 use crate::update::decision::Decision;
 use crate::update::facts::{Adoption, Facts};
 use crate::update::{attempt, checkpoint};
@@ -167,7 +167,7 @@ impl Snapshot {
         let is_supervised = attempt::is_supervised(&facts.record);
         let status = Status {
             program_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
-            boot_id: process::current_boot().ok(),
+            boot_id: identity::boot_id(),
             jobs_running: jobs::hold_updates(cx, None),
             during_jobs: Some(cx.settings.during_jobs),
             mounts: self
