@@ -1,39 +1,55 @@
 //! The head node, shared storage and the nodes, and what each event of the whole cluster does.
 
-use std::collections::BTreeSet;
+use std::cell::{LazyCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::admin::{Rollout, Waiter};
+use crate::director::Director;
 use crate::disk::Disk;
-use crate::history::{COMPUTE_NODES, Changes, Event, NodeEvent, POOL_OF, Shape, Version};
+use crate::history::{
+    COMPUTE_NODES, Changes, Event, Flaw, NodeEvent, NodeKind, POOL_OF, Shape, Version,
+};
 use crate::machine::{Machine, Process};
 use crate::node::Node;
-use crate::oracle::{Finding, Rollout};
+use crate::rules::{self, Claim, Moment, Verdicts};
+use crate::slurm::{Slot, SlurmState};
 use crate::storage::{self, BAD, CHOICES, CONSTANT, Storage};
+use crate::truth::Word;
 
-const TEMPLATES: [&str; 3] = ["compute", "p0", "p1"];
+pub const TEMPLATES: [&str; 3] = ["compute", "p0", "p1"];
+pub const MINUTE: u64 = 60;
 
 pub struct Cluster {
     pub shape: Shape,
     pub head: Machine,
-    /// The first are compute nodes. Terminated ones stay, because their reports do.
+    /// Every instance that there has been. Terminated ones stay, because their reports do.
     pub nodes: Vec<Node>,
-    /// Which of `nodes` an event's number means.
+    /// Which of `nodes` an event's number means. The first places are those of compute nodes.
     pub places: Vec<Option<usize>>,
+    pub slots: [Slot; COMPUTE_NODES],
     pub pool_counts: [usize; 2],
     /// The storage of v0, v1 and so on.
     pub versions: Vec<Storage>,
+    pub flaws: BTreeMap<usize, Flaw>,
     /// Each publish's version, and its time.
     pub publishes: Vec<(usize, u64)>,
-    /// The version that new nodes boot with.
+    /// The version that new nodes boot with, and the one before.
     pub templates: usize,
+    pub older_templates: usize,
+    pub director: Director,
     pub driver: Option<Process>,
+    pub waiter: Option<Waiter>,
     pub rollout: Option<Rollout>,
     /// The instances that have refused a job since the publish.
     pub refusals: BTreeSet<usize>,
-    pub findings: Vec<Finding>,
+    /// For each node name, how its last instance stood when it last ran the program.
+    pub words: BTreeMap<String, Word>,
+    /// Since when an admin has had every right to a green fleet.
+    pub whole_since: Option<u64>,
+    pub verdicts: RefCell<Verdicts>,
     pub disk: Disk,
     pub shared: Disk,
     _directory: TempDir,
@@ -68,14 +84,21 @@ impl Cluster {
             head,
             nodes: Vec::new(),
             places: vec![None; COMPUTE_NODES + POOL_OF.len()],
+            slots: Default::default(),
             pool_counts: [in_pool(0), in_pool(1)],
             versions: Vec::new(),
+            flaws: BTreeMap::new(),
             publishes: Vec::new(),
             templates: 0,
+            older_templates: 0,
+            director: Director::default(),
             driver: None,
+            waiter: None,
             rollout: None,
             refusals: BTreeSet::new(),
-            findings: Vec::new(),
+            words: BTreeMap::new(),
+            whole_since: None,
+            verdicts: RefCell::default(),
             disk,
             shared,
             _directory: directory,
@@ -87,10 +110,8 @@ impl Cluster {
             cluster.update(0, true);
             cluster.shared.write("stack", "UPDATE_COMPLETE");
         }
-        for place in
-            (0..shape.compute_nodes).chain(COMPUTE_NODES..COMPUTE_NODES + shape.login_nodes)
-        {
-            cluster.launch(place);
+        for place in shape.places() {
+            cluster.launch(place, 0);
         }
         cluster
     }
@@ -103,82 +124,112 @@ impl Cluster {
         self.publishes.last().map(|it| it.0)
     }
 
+    pub fn published_at(&self) -> u64 {
+        self.publishes.last().map_or(0, |it| it.1)
+    }
+
+    pub fn storage(&self, version: &str) -> &Storage {
+        &self.versions[version[1..].parse::<usize>().unwrap()]
+    }
+
+    pub fn instance_at(&self, place: usize) -> Option<usize> {
+        self.places[place].filter(|it| !self.nodes[*it].is_terminated)
+    }
+
     pub fn running(&self) -> Vec<usize> {
-        self.places
-            .iter()
-            .flatten()
-            .copied()
-            .filter(|it| !self.nodes[*it].is_terminated)
+        (0..self.places.len())
+            .filter_map(|place| self.instance_at(place))
             .collect()
     }
 
+    pub fn has_gate(&self) -> bool {
+        self.shared.has("update_gate.json")
+    }
+
+    pub fn judge(&self, moment: &Moment) {
+        rules::judge(self, moment);
+    }
+
+    /// Has the rules judge what the head node says now. It is asked only if a rule has an expectation.
+    pub fn judge_head_node(&mut self, turn: usize) {
+        let is_whole = rules::good_turns_green::is_whole(self);
+        self.whole_since = is_whole.then(|| self.whole_since.unwrap_or(self.now()));
+        let claims = LazyCell::new(|| self.ask_head_node(turn));
+        self.judge(&Moment::Asked {
+            claims: &|| claims.clone(),
+        });
+    }
+
+    pub fn judge_claim(&self, claim: Claim) {
+        self.judge(&Moment::Asked {
+            claims: &|| vec![claim],
+        });
+    }
+
     pub fn play(&mut self, event: &Event) {
-        match event {
-            Event::Minute => {
-                self.pass_time(60);
+        match *event {
+            Event::Minute => self.play(&Event::Later(1)),
+            Event::Later(minutes) => {
+                self.pass_time(minutes * MINUTE);
+                self.direct();
                 self.play(&Event::OnAll(NodeEvent::Tick));
                 self.drive();
+                self.give_waiter_a_turn();
             }
-            Event::Gap(minutes) => self.pass_time(minutes * 60),
-            Event::Update(version) => {
+            Event::Gap(minutes) => self.pass_time(minutes * MINUTE),
+            Event::UpdateCluster(ref version) => self.update_cluster(version),
+            Event::Update(ref version) => {
                 let (version, is_live) = self.choose(version);
                 self.update(version, is_live);
             }
-            Event::Publish(version) => {
-                self.publish_with("publish --force", version, |this, words| {
-                    _ = this.head.run(words)
-                })
+            Event::Publish(ref version) => self.publish(version),
+            Event::PrepareTemplates(ref changes) => {
+                let version = self.add_version(changes);
+                self.versions[version].retain(|_, filesystem| filesystem != BAD);
+                self.set_templates(version);
             }
-            Event::PrepareTemplates(changes) => {
-                self.templates = self.add_version(changes);
-                self.versions[self.templates].retain(|_, filesystem| filesystem != BAD);
-            }
-            Event::FailUpdate => {
-                self.shared.remove("dna");
-                self.shared.write("update_failed_marker", "");
-            }
+            Event::FailUpdate => self.fail_update(),
             Event::LoseDna => self.shared.remove("dna/compute-dna.json"),
             Event::ShareDna => self.share_dna(),
             Event::SettleStack(false) => self.shared.write("stack", "UPDATE_COMPLETE"),
             Event::SettleStack(true) => self.shared.write("stack", "UPDATE_ROLLBACK_COMPLETE"),
             Event::ResizePool(pool, count) => {
-                self.pool_counts[*pool] =
-                    *count.min(&POOL_OF.iter().filter(|it| *it == pool).count());
+                self.pool_counts[pool] =
+                    count.min(POOL_OF.iter().filter(|it| **it == pool).count());
+                self.director.pools_resized_at = self.now();
                 self.write_pools();
             }
+            Event::Submit(place) => self.submit(place),
+            Event::HasCapacity(has_some) => self.director.lacks_capacity = !has_some,
+            Event::StopFleet => self.stop_fleet(),
+            Event::StartFleet => self.start_fleet(),
+            // A cluster has at least one queue.
+            Event::RemoveFromSlurm(0) => {}
+            Event::RemoveFromSlurm(place) => self.take_away(place, SlurmState::Absent),
+            Event::SlurmAnswers(true) => self.shared.remove("slurm-is-away"),
+            Event::SlurmAnswers(false) => self.shared.write("slurm-is-away", ""),
             Event::StartRollout {
-                version,
+                ref version,
                 force,
                 canary,
-            } => self.start_rollout(version.as_ref(), *force, *canary),
-            Event::Halt => {
-                if self.head.run("rollout halt").code == 0 {
-                    self.rollout.iter_mut().for_each(|it| it.is_halted = true);
-                }
-                self.drive();
-            }
-            Event::ResumeRollout if self.driver.is_none() => {
-                self.start_driver("rollout resume");
-                if self.head.disk.read("output").contains("is resumed") {
-                    self.note_resume();
-                }
-                self.note_pass();
-            }
-            Event::ResumeRollout => {}
-            Event::ReleaseRollout => {
-                assert_eq!(self.head.run("rollout release").code, 0);
-                self.rollout = None;
-                self.drive();
-            }
+                batch,
+            } => self.start_rollout(version.as_ref(), force, canary, batch),
+            Event::Halt => self.halt(),
+            Event::ResumeRollout => self.resume_rollout(),
+            Event::ReleaseRollout => self.release_rollout(),
             Event::KillDriver => self.driver = None,
-            Event::On(place, NodeEvent::Launch) => self.launch(*place),
-            Event::On(place, event) => {
-                if let Some(node) = self.places[*place].filter(|it| !self.nodes[*it].is_terminated)
-                {
-                    self.play_on(node, event);
+            Event::WaitForNext => self.wait_for_next(),
+            Event::Prune => self.prune(),
+            Event::On(place, NodeEvent::Launch) => self.launch(place, self.templates),
+            Event::On(place, NodeEvent::LaunchFromOlder) => {
+                self.launch(place, self.older_templates)
+            }
+            Event::On(place, ref event) => {
+                if let Some(index) = self.instance_at(place) {
+                    self.play_on(index, event);
                 }
             }
-            Event::OnAll(event) => {
+            Event::OnAll(ref event) => {
                 for place in 0..self.places.len() {
                     if self.places[place].is_some() {
                         self.play(&Event::On(place, event.clone()));
@@ -186,21 +237,21 @@ impl Cluster {
                 }
             }
         }
+        self.show_slurm();
     }
 
     fn pass_time(&mut self, seconds: u64) {
+        // It would otherwise take the reports that it finds afterwards for new.
+        self.give_waiter_a_turn();
         self.disk.jump(seconds);
-        for node in self.running() {
-            self.watch_blocked_tick(node);
+        for index in self.running() {
+            self.watch_blocked_tick(index);
         }
     }
 
     fn add_version(&mut self, changes: &Changes) -> usize {
-        let mut storage = self
-            .versions
-            .get(self.published().unwrap_or(0))
-            .cloned()
-            .unwrap_or_default();
+        let last = self.versions.get(self.published().unwrap_or(0));
+        let mut storage = last.cloned().unwrap_or_default();
         storage.insert(CONSTANT.0.into(), CONSTANT.1.into());
         for &(directory, choice) in changes {
             let (directory, filesystems) = CHOICES[directory];
@@ -213,7 +264,8 @@ impl Cluster {
         self.versions.len() - 1
     }
 
-    fn choose(&mut self, version: &Version) -> (usize, bool) {
+    /// The version's number, and whether the cookbook changes its mounts. Templates that are ahead are published first.
+    pub fn choose(&mut self, version: &Version) -> (usize, bool) {
         let was_published =
             self.templates == 0 || self.publishes.iter().any(|it| it.0 == self.templates);
         match version {
@@ -221,6 +273,11 @@ impl Cluster {
                 (self.add_version(changes), *is_live)
             }
             Version::New(_, is_live) => (self.templates, *is_live),
+            Version::Flawed(changes, flaw) => {
+                let version = self.add_version(changes);
+                self.flaws.insert(version, *flaw);
+                (version, true)
+            }
             Version::Earlier(back) => (
                 self.publishes.iter().nth_back(*back).map_or(0, |it| it.0),
                 true,
@@ -228,8 +285,24 @@ impl Cluster {
         }
     }
 
+    /// No instance boots with a filesystem that cannot be mounted.
+    pub fn can_boot(&self, version: usize) -> bool {
+        !self.versions[version].values().any(|it| it == BAD)
+    }
+
+    pub fn is_good(&self, version: usize) -> bool {
+        self.can_boot(version) && !self.flaws.contains_key(&version)
+    }
+
+    pub fn set_templates(&mut self, version: usize) {
+        if version != self.templates {
+            (self.older_templates, self.templates) = (self.templates, version);
+            self.director.templates_changed_at = self.now();
+        }
+    }
+
     pub fn dna(&self, template: &str, version: usize) -> Value {
-        let mut cluster = json!({"node_type": "ComputeFleet", "region": "us-east-1", "launch_template_id": template, "cluster_config_version": name(version), "storage": self.versions[version]});
+        let mut cluster = json!({"node_type": "ComputeFleet", "region": "us-east-1", "launch_template_id": template, "cluster_config_version": name(version), "storage": self.versions[version], "flaw": self.flaws.get(&version)});
         cluster
             .as_object_mut()
             .unwrap()
@@ -242,33 +315,46 @@ impl Cluster {
 
     pub fn update(&mut self, version: usize, is_live: bool) {
         self.shared.write("update_trigger", name(version));
-        self.accompany_publish(version, is_live);
+        self.accompany_other_publish(version, is_live);
+    }
+
+    /// For a publish that is not the director's.
+    pub fn accompany_other_publish(&mut self, version: usize, is_live: bool) {
+        self.abandon_update();
+        self.shared.remove("update_failed_marker");
+        if self.can_boot(version) {
+            self.set_templates(version);
+        }
+        self.accompany_publish(
+            version,
+            is_live,
+            self.publishes.iter().any(|it| it.0 == version),
+        );
     }
 
     /// All that ParallelCluster writes with a trigger.
-    fn accompany_publish(&mut self, version: usize, is_live: bool) {
-        let is_rollback = self.publishes.iter().any(|it| it.0 == version);
-        self.shared.write(
-            "stack",
-            if is_rollback {
-                "UPDATE_ROLLBACK_IN_PROGRESS"
-            } else {
-                "UPDATE_IN_PROGRESS"
-            },
-        );
+    pub fn accompany_publish(&mut self, version: usize, is_live: bool, is_rollback: bool) {
+        let stack = if is_rollback {
+            "UPDATE_ROLLBACK"
+        } else {
+            "UPDATE"
+        };
+        self.shared.write("stack", format!("{stack}_IN_PROGRESS"));
         self.shared
             .write("change-set.json", if is_live { "live" } else { "managed" });
         self.shared.write("cluster-config-version", name(version));
-        self.shared.remove("update_failed_marker");
         self.write_dna(version);
-        // No instance boots with a filesystem that cannot be mounted.
-        if !self.versions[version].values().any(|it| it == BAD) {
-            self.templates = version;
+        self.note_publish_in_rollout(version);
+        for node in &mut self.nodes {
+            let mapped = &self.versions[node.truth.mapped[1..].parse::<usize>().unwrap()];
+            node.truth
+                .site
+                .note_publish(version, &self.versions[version], mapped);
         }
-        self.note_publish(version);
         self.publishes.push((version, self.now()));
         self.refusals.clear();
-        self.disk.jump(1);
+        self.whole_since = None;
+        self.disk.jump(2);
     }
 
     pub fn write_dna(&self, version: usize) {
@@ -279,48 +365,6 @@ impl Cluster {
                 self.dna(template, version).to_string(),
             );
         }
-    }
-
-    /// Runs a command that may publish `version`.
-    fn publish_with(
-        &mut self,
-        command: &str,
-        version: &Version,
-        run: impl FnOnce(&mut Self, &str),
-    ) {
-        let (version, is_live) = self.choose(version);
-        let written_at = |this: &Self| {
-            this.shared
-                .path("update_trigger")
-                .metadata()
-                .unwrap()
-                .modified()
-                .unwrap()
-        };
-        let before = written_at(self);
-        run(self, &format!("{command} {}", name(version)));
-        if written_at(self) != before {
-            self.accompany_publish(version, is_live);
-        }
-    }
-
-    fn share_dna(&mut self) {
-        for template in TEMPLATES {
-            let file = |name: &str, text: String| {
-                format!("  - path: /tmp/{name}\n    content: |\n      {text}\n")
-            };
-            let files = file("dna.json", self.dna(template, self.templates).to_string())
-                + &file("extra.json", "{}".into());
-            let mail = format!(
-                "Content-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: text/cloud-config\n\nwrite_files:\n{files}\n--B--\n"
-            );
-            let answer = json!({"LaunchTemplateVersions": [{"LaunchTemplateData": {"UserData": BASE64_STANDARD.encode(mail)}}]});
-            self.head
-                .disk
-                .write(&format!("answers/{template}"), answer.to_string());
-        }
-        let code = self.head.run("dna share --timeout 1ms").code;
-        self.judge_dna_share(code);
     }
 
     fn write_pools(&self) {
@@ -343,83 +387,43 @@ impl Cluster {
     }
 
     /// A compute node takes its predecessor's name, and a login node gets a new one.
-    pub fn launch(&mut self, place: usize) {
-        if let Some(old) = self.places[place] {
-            self.play_on(old, &NodeEvent::Terminate);
+    pub fn launch(&mut self, place: usize, version: usize) {
+        if !self.can_boot(version) {
+            return;
         }
-        let pool = place.checked_sub(COMPUTE_NODES).map(|login| POOL_OF[login]);
-        let name = match pool {
-            Some(_) => format!("login-{}", self.nodes.len()),
-            None => format!("q-st-cr-{place}"),
+        if let Some(old) = self.places[place] {
+            self.terminate(old);
+            self.pass_boot();
+        }
+        let kind = self.shape.kind_at(place);
+        let (name, template) = match kind {
+            NodeKind::Pool(pool) => (format!("login-{}", self.nodes.len()), TEMPLATES[pool + 1]),
+            NodeKind::Queue(_) => {
+                self.set_slot(place, SlurmState::Up);
+                (self.shape.slurm_name(place), TEMPLATES[0])
+            }
         };
-        let dna = self.dna(TEMPLATES[pool.map_or(0, |pool| pool + 1)], self.templates);
+        let dna = self.dna(template, version);
         self.places[place] = Some(self.nodes.len());
         self.nodes.push(Node::launch(
             &self.disk,
             name,
-            pool,
+            place,
+            kind,
             &dna,
             self.shape.settings,
         ));
         self.show_slurm();
     }
 
-    pub fn show_slurm(&self) {
-        let mut answer = String::new();
-        for node in self.places[..COMPUTE_NODES]
-            .iter()
-            .flatten()
-            .map(|it| &self.nodes[*it])
-        {
-            let state = match node {
-                _ if node.is_terminated => "IDLE+CLOUD+POWERED_DOWN",
-                _ if node.is_down => "DOWN+CLOUD",
-                _ if node.jobs.is_empty() => "IDLE+CLOUD",
-                _ => "MIXED+CLOUD",
-            };
-            answer += &format!("NodeName={} State={state}\n", node.name);
-        }
-        if self.shape.has_stranger {
-            answer += "NodeName=vendor-vm-1 State=ALLOCATED+CLOUD\n";
-        }
-        self.head.disk.write("answers/node", answer);
+    /// No boot follows another within a minute.
+    pub fn pass_boot(&self) {
+        self.disk.jump(70);
     }
 
-    fn start_rollout(&mut self, version: Option<&Version>, force: bool, canary: Option<usize>) {
-        self.driver = None;
-        let canary = canary
-            .and_then(|place| self.places[place])
-            .map(|node| self.nodes[node].name.clone());
-        let flags = canary
-            .as_ref()
-            .map_or(String::new(), |name| format!("--canary {name}"));
-        let start = |this: &mut Self, words: &str| {
-            this.start_driver(words);
-            if this.head.disk.read("output").contains("Shut the gate") {
-                this.note_rollout(canary);
-            }
-        };
-        let command = format!("rollout start --allow-ungated {flags}");
-        match version {
-            Some(version) => self.publish_with(&format!("{command} --force"), version, start),
-            None if force => start(self, &format!("{command} --next --force")),
-            None => start(self, &format!("{command} --next")),
-        }
-    }
-
-    fn start_driver(&mut self, words: &str) {
-        let mut driver = self.head.start(&mut self.head.program(words));
-        self.driver = driver.advance(|| {}).is_none().then_some(driver);
-    }
-
-    fn drive(&mut self) {
-        let Some(mut driver) = self.driver.take() else {
-            return;
-        };
-        self.disk.jump(5);
-        driver.resume();
-        self.driver = driver.advance(|| {}).is_none().then_some(driver);
-        self.note_pass();
+    pub fn terminate(&mut self, index: usize) {
+        self.nodes[index].power_off();
+        self.nodes[index].is_terminated = true;
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use chrono::{DateTime, Utc};
 
 #[derive(Clone)]
 pub struct Disk(pub PathBuf);
@@ -58,6 +61,16 @@ impl Disk {
         entries
             .map(|it| it.unwrap().file_name().into_string().unwrap())
             .collect()
+    }
+
+    /// Changes whenever the file is replaced.
+    pub fn stamp(&self, relative: &str) -> Option<(u64, SystemTime)> {
+        let metadata = self.path(relative).metadata().ok()?;
+        Some((metadata.ino(), metadata.modified().unwrap()))
+    }
+
+    pub fn wall_clock(&self) -> DateTime<Utc> {
+        Utc::now() + Duration::from_secs(self.seconds())
     }
 
     /// The seconds that the cluster's clock has jumped so far.

@@ -1,6 +1,5 @@
-//! A cluster's shape and the events that befall it, and how a seed makes them.
+//! A cluster's shape, and the events that can befall it.
 
-use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 pub const COMPUTE_NODES: usize = 3;
@@ -13,10 +12,14 @@ pub struct History {
     pub events: Vec<Event>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Shape {
     pub compute_nodes: usize,
     pub login_nodes: usize,
+    /// For each compute node, 0 or 1.
+    pub queues: [usize; COMPUTE_NODES],
+    pub are_dynamic: [bool; COMPUTE_NODES],
     pub storage: Changes,
     pub settings: Settings,
     pub has_hooks: bool,
@@ -24,6 +27,10 @@ pub struct Shape {
     pub has_stranger: bool,
     /// Otherwise the cluster has never been updated.
     pub is_published: bool,
+    /// ParallelCluster's daemons scale down, replace and launch nodes. Otherwise only events do.
+    pub has_daemons: bool,
+    /// `update-cluster` does not wait for the nodes, and so never rolls back.
+    pub skips_readiness_check: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -37,7 +44,30 @@ pub struct Settings {
 /// For some of `storage::CHOICES`: which filesystem is now there. Any higher number means none.
 pub type Changes = Vec<(usize, usize)>;
 
-/// The numbers are those of Chef's resources.
+/// A node's queue, or its login pool.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NodeKind {
+    Queue(usize),
+    Pool(usize),
+}
+
+/// What is wrong with a version. A node that boots with it does not show that.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Flaw {
+    pub scope: Scope,
+    /// Chef first retries for 11 minutes.
+    pub is_slow: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Scope {
+    EveryNode,
+    ComputeNodes,
+    /// In a pool it is `OnNodeUpdated` that fails.
+    Only(NodeKind),
+}
+
+/// A fault of one node. The numbers are those of Chef's resources.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault {
     ChefFails(u8),
@@ -45,6 +75,8 @@ pub enum Fault {
     ChefHangs(u8),
     ChefRetries,
     MountsFail,
+    /// Those of a mend, and those that an attempt makes from a line.
+    MountsHang,
     MountsAreBusy,
     ScriptFails,
     ScriptHangs,
@@ -54,17 +86,22 @@ pub enum Fault {
 pub enum Version {
     /// With `true`, the cookbook changes the mounts itself.
     New(Changes, bool),
+    Flawed(Changes, Flaw),
     /// That of so many publishes ago.
     Earlier(usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// Every node ticks, and the driver makes a pass.
+    /// ParallelCluster acts, every node ticks, and the driver makes a pass.
     Minute,
+    /// As `Minute`, after so many minutes whose ticks would have changed nothing.
+    Later(u64),
     /// So many minutes pass in which nothing ticks.
     Gap(u64),
-    /// ParallelCluster writes the trigger.
+    /// `pcluster update-cluster`, which the director plays to its end.
+    UpdateCluster(Version),
+    /// Only the dna files and the trigger of such an update.
     Update(Version),
     Publish(Version),
     PrepareTemplates(Changes),
@@ -75,23 +112,44 @@ pub enum Event {
     /// With `true`, a later update has been rolled back.
     SettleStack(bool),
     ResizePool(usize, usize),
+    /// A job for this compute node, which Slurm powers up if it must.
+    Submit(usize),
+    HasCapacity(bool),
+    StopFleet,
+    /// This also ends protected mode.
+    StartFleet,
+    RemoveFromSlurm(usize),
+    SlurmAnswers(bool),
     /// Without a version, it is for the next.
     StartRollout {
         version: Option<Version>,
         force: bool,
         canary: Option<usize>,
+        batch: Option<usize>,
     },
     Halt,
     ResumeRollout,
     ReleaseRollout,
     KillDriver,
+    /// `fleet wait --next`, which then goes on beside the other events.
+    WaitForNext,
+    Prune,
     On(usize, NodeEvent),
     OnAll(NodeEvent),
+}
+
+/// What comes in the middle of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Interruption {
+    PauseWhileSlurmAnswers,
+    JobWhileSlurmAnswers,
+    JobInMend,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum NodeEvent {
     Tick,
+    TickInto(Interruption),
     Force,
     /// Shared storage fails while the tick asks Slurm.
     ForceIntoOutage,
@@ -111,230 +169,61 @@ pub enum NodeEvent {
     Reboot,
     /// A new instance, from the launch templates.
     Launch,
+    /// The same, from those before the last change.
+    LaunchFromOlder,
     Terminate,
     StopTimer(bool),
     DownInSlurm(bool),
     LoseMount(usize),
     MountLocalDisk(usize),
     HangMount,
+    /// An admin writes the directory's line with options that no earlier line had.
     MakeReadOnly(usize),
+    /// The same, with an option that `mount` refuses.
+    SpoilLine(usize),
+    DeleteLine(usize),
     RotateLog,
     Configure(Settings),
 }
 
-fn changes(random: &mut Rng) -> Changes {
-    (0..random.usize(..4))
-        .map(|_| (random.usize(..4), random.usize(..4)))
-        .collect()
-}
-
-fn version(random: &mut Rng) -> Version {
-    match random.u8(..3) {
-        0 => Version::Earlier(random.usize(1..3)),
-        _ => Version::New(changes(random), random.bool()),
+impl Flaw {
+    pub fn hits(self, kind: NodeKind) -> bool {
+        match self.scope {
+            Scope::EveryNode => true,
+            Scope::ComputeNodes => matches!(kind, NodeKind::Queue(_)),
+            Scope::Only(only) => only == kind,
+        }
     }
 }
 
-fn settings(random: &mut Rng) -> Settings {
-    Settings {
-        is_builtin: random.bool(),
-        waits_for_jobs: random.u8(..5) == 0,
-        never_mends: random.u8(..8) == 0,
-        never_adopts: random.u8(..6) == 0,
+impl Shape {
+    pub fn kind_at(&self, place: usize) -> NodeKind {
+        match place.checked_sub(COMPUTE_NODES) {
+            Some(login) => NodeKind::Pool(POOL_OF[login]),
+            None => NodeKind::Queue(self.queues[place]),
+        }
     }
-}
 
-fn fault(random: &mut Rng) -> Fault {
-    let step = random.u8(1..5);
-    let faults = [
-        Fault::ChefFails(step),
-        Fault::ChefFails(2),
-        Fault::ChefDies(step),
-        Fault::ChefHangs(step),
-        Fault::ChefRetries,
-        Fault::MountsFail,
-        Fault::MountsAreBusy,
-        Fault::ScriptFails,
-        Fault::ScriptHangs,
-    ];
-    faults[random.usize(..faults.len())]
-}
+    /// The places that have a node at the start.
+    pub fn places(&self) -> Vec<usize> {
+        let login = COMPUTE_NODES..COMPUTE_NODES + self.login_nodes;
+        (0..self.compute_nodes).chain(login).collect()
+    }
 
-const KINDS: usize = 17;
-
-/// One event of a `kind`, which is a family of events that belong together.
-fn event(random: &mut Rng, kind: usize, shape: &Shape) -> Event {
-    use NodeEvent::*;
-    let node = random
-        .choice(
-            (0..shape.compute_nodes)
-                .chain(COMPUTE_NODES..COMPUTE_NODES + shape.login_nodes)
-                .collect::<Vec<_>>(),
+    pub fn slurm_name(&self, place: usize) -> String {
+        let (queue, is_dynamic) = (["q", "r"][self.queues[place]], self.are_dynamic[place]);
+        format!(
+            "{queue}-{}-cr-{place}",
+            if is_dynamic { "dy" } else { "st" }
         )
-        .unwrap();
-    let on = |random: &mut Rng, events: &[NodeEvent]| {
-        let event = random.choice(events).unwrap().clone();
-        if random.u8(..3) == 0 {
-            Event::OnAll(event)
-        } else {
-            Event::On(node, event)
-        }
-    };
-    let (flag, directory) = (random.bool(), random.usize(..4));
-    let (fault, settings, step) = (fault(random), settings(random), random.u8(1..45));
-    let choices = match kind {
-        0 => vec![
-            Event::Minute,
-            Event::Minute,
-            Event::Minute,
-            on(random, &[Tick]),
-        ],
-        1 => vec![
-            Event::Update(version(random)),
-            Event::Update(version(random)),
-            Event::Publish(version(random)),
-        ],
-        2 => vec![Event::Gap(random.choice([4, 12, 35, 35, 70]).unwrap())],
-        3 => vec![
-            Event::PrepareTemplates(changes(random)),
-            on(random, &[Launch]),
-            Event::Gap(35),
-        ],
-        4 => vec![
-            Event::FailUpdate,
-            Event::LoseDna,
-            Event::ShareDna,
-            Event::SettleStack(flag),
-        ],
-        5 => vec![on(random, &[Break(fault), Break(fault), Heal])],
-        6 => vec![
-            on(random, &[Break(Fault::ScriptFails), Heal]),
-            Event::SettleStack(flag),
-        ],
-        7 => vec![on(random, &[RunActionByHand, RunStockScript])],
-        8 => vec![on(
-            random,
-            &[StartJob, StartJob, EndJob, EndJobWithoutEpilog],
-        )],
-        9 => vec![on(
-            random,
-            &[
-                Pause,
-                Resume,
-                Force,
-                ForceIntoOutage,
-                Mend,
-                RotateLog,
-                Configure(settings),
-            ],
-        )],
-        10 | 11 => {
-            let mut start = |version| Event::StartRollout {
-                version,
-                force: flag || kind == 11,
-                canary: (random.u8(..3) == 0).then_some(node),
-            };
-            let (next, given) = (
-                start(None),
-                start(Some(Version::New(
-                    vec![(directory, step as usize % 4)],
-                    step % 8 > 3,
-                ))),
-            );
-            let others = if kind == 10 {
-                vec![
-                    Event::ResumeRollout,
-                    Event::ReleaseRollout,
-                    Event::KillDriver,
-                ]
-            } else {
-                Vec::new()
-            };
-            [vec![next, given, Event::Halt], others].concat()
-        }
-        12 => vec![
-            on(random, &[TickUntilKilled(step)]),
-            on(random, &[TickUntilKilled(step), Reboot]),
-            // Only a tick whose action is blocked lives until a later event.
-            on(random, &[Break(Fault::ChefHangs(1 + step % 4))]),
-            Event::OnAll(KillTick),
-        ],
-        13 => vec![on(
-            random,
-            &[
-                Launch,
-                Terminate,
-                StopTimer(flag),
-                DownInSlurm(true),
-                DownInSlurm(flag),
-            ],
-        )],
-        14 => vec![
-            Event::ResizePool(random.usize(..2), random.usize(..3)),
-            on(random, &[Launch, StopTimer(flag)]),
-        ],
-        15 => vec![on(
-            random,
-            &[
-                LoseMount(directory),
-                MountLocalDisk(directory),
-                HangMount,
-                Reboot,
-            ],
-        )],
-        _ => vec![on(random, &[MakeReadOnly(directory)])],
-    };
-    random.choice(choices).unwrap()
+    }
 }
 
 impl History {
-    /// Each seed leaves most kinds out and favours some, so that rare meetings are common in a few.
-    pub fn of(seed: u64) -> Self {
-        let random = &mut Rng::with_seed(seed);
-        let shape = Shape {
-            compute_nodes: random.usize(1..=COMPUTE_NODES),
-            login_nodes: random.choice([0, 0, 1, 2, 3]).unwrap(),
-            storage: [changes(random), changes(random)].concat(),
-            settings: settings(random),
-            has_hooks: random.bool(),
-            has_stranger: random.u8(..8) == 0,
-            is_published: random.u8(..4) > 0,
-        };
-        let mut kinds = vec![0, 0, 0, 0, 0, 1, 1];
-        for kind in 2..KINDS {
-            kinds.extend(vec![
-                kind;
-                random.choice([0, 0, 0, 0, 0, 0, 1, 2, 3]).unwrap()
-            ]);
-        }
-        // A rollout meets most faults through a job.
-        if kinds.contains(&10) || kinds.contains(&11) {
-            kinds.extend(vec![8; random.usize(..3)]);
-        }
-        let mut events = vec![Event::Minute; random.usize(..4).min(1)];
-        for _ in 0..random.usize(12..32) {
-            let kind = *random.choice(&kinds).unwrap();
-            let event = event(random, kind, &shape);
-            // A canary needs a few minutes in which nothing replaces its version.
-            let minutes = match event {
-                Event::StartRollout { .. } | Event::Update(_) => {
-                    random.choice([0, 1, 1, 3]).unwrap()
-                }
-                _ => 0,
-            };
-            events.push(event);
-            events.extend(vec![Event::Minute; minutes]);
-        }
-        Self { shape, events }
-    }
-
     /// JSON, with one event on each line.
     pub fn text(&self) -> String {
-        let events: Vec<_> = self
-            .events
-            .iter()
-            .map(|it| serde_json::to_string(it).unwrap())
-            .collect();
+        let line = |event| serde_json::to_string(event).unwrap();
+        let events: Vec<_> = self.events.iter().map(line).collect();
         format!(
             "{{\"shape\": {},\n\"events\": [\n{}\n]}}\n",
             serde_json::to_string(&self.shape).unwrap(),

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -13,11 +14,12 @@ use serde_json::Value;
 use crate::disk::Disk;
 use crate::stand_ins::{PROGRAMS, SHARED};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_pcluster-check-update");
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_pcluster-check-update");
 pub const ACTION: &str = "opt/parallelcluster/scripts/cluster-update-action.sh";
 
 pub struct Machine {
     pub disk: Disk,
+    pub booted_at: DateTime<Utc>,
 }
 
 pub struct Ran {
@@ -40,7 +42,10 @@ impl Machine {
         for program in PROGRAMS {
             disk.link(program, std::env::current_exe().unwrap());
         }
-        Self { disk }
+        Self {
+            booted_at: disk.wall_clock(),
+            disk,
+        }
     }
 
     /// Only the stand-ins are on its PATH.
@@ -52,6 +57,7 @@ impl Machine {
             .env("PATH", self.disk.path("usr/bin"))
             .env("SIMULATION_ROOT", &self.disk.0)
             .env("PCLUSTER_CLOCK", self.disk.path("clock"))
+            .env("PCLUSTER_BOOTED_AT", self.booted_at.timestamp().to_string())
             .env("PCLUSTER_HIDE_STEPS", "1");
         command
     }
@@ -78,9 +84,15 @@ impl Machine {
         )
     }
 
-    /// Its output goes to the file `output`.
-    pub fn start(&self, command: &mut Command) -> Process {
-        let output = File::create(self.disk.path("output")).unwrap();
+    pub fn doctor_says_ok(&self, check: &str) -> bool {
+        let (_, json) = self.json("doctor");
+        let checks = json["checks"].as_array().unwrap();
+        checks.iter().find(|it| it["name"] == check).unwrap()["result"] == "ok"
+    }
+
+    /// What it prints goes to the file `output`.
+    pub fn start(&self, command: &mut Command, output: &str) -> Process {
+        let output = File::create(self.disk.path(output)).unwrap();
         command
             .env("PCLUSTER_LOCKSTEP", "1")
             .stdout(output.try_clone().unwrap())
@@ -120,6 +132,21 @@ impl Process {
         };
         self.0 = None;
         Some(code)
+    }
+
+    /// Waits for the workers that a suspended run has left at their jobs. Its other child is an ancestor of `blocked`.
+    pub fn await_workers(&self, blocked: i32) {
+        let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
+        let ancestors: Vec<_> = std::iter::successors(Some(blocked), parent).collect();
+        let is_worker = |stat: procfs::process::Stat| {
+            Some(Pid::from_raw(stat.ppid)) == self.0
+                && !ancestors.contains(&stat.pid)
+                && stat.state != 'Z'
+        };
+        wait_until("the workers end", || {
+            let all = procfs::process::all_processes().unwrap().flatten();
+            !all.flat_map(|it| it.stat()).any(is_worker)
+        });
     }
 
     pub fn resume(&self) {

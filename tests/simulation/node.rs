@@ -1,66 +1,43 @@
-//! A compute or login node: its instance, its timer's tick, and what is true of it.
+//! A compute or login node: its instance, and its timer's tick.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
 use crate::disk::Disk;
-use crate::history::{Fault, Settings};
+use crate::history::{Fault, NodeKind, Settings};
 use crate::machine::{Machine, Process, is_alive, wait_until};
-use crate::stand_ins::{self, Actor, Deed};
+use crate::stand_ins::{self, Actor, Block, Deed};
 use crate::storage::{self, Kernel, LOCAL_DISK, Line, MAPPING, Storage};
+use crate::truth::Truth;
 
+pub const CHECKPOINT: &str = "opt/parallelcluster/scripts/update_checkpoint";
 pub const LOG: &str = "var/log/parallelcluster/pcluster-check-update.log";
 pub const SITE: &str = "/site";
 
 pub struct Node {
     pub machine: Machine,
     pub name: String,
-    pub pool: Option<usize>,
+    pub place: usize,
+    pub kind: NodeKind,
     pub settings: Settings,
     pub fault: Option<Fault>,
     pub jobs: Vec<u32>,
+    pub idle_since: u64,
     pub is_paused: bool,
     pub is_timer_stopped: bool,
-    pub is_down: bool,
     pub is_terminated: bool,
-    /// A tick whose action is blocked.
+    /// A run whose action is blocked.
     pub tick: Option<Process>,
-    /// The stand-ins that have blocked, the latest last.
+    /// Of the last run: when it began, what was published then, and whether it is `mounts mend`.
+    pub started_at: u64,
+    pub works_at: Option<usize>,
+    pub is_mend_by_hand: bool,
+    /// The stand-ins that have blocked, the latest last, and when that one did.
     blocked: Vec<String>,
+    pub blocked_at: u64,
+    checkpoint_stamp: Option<(u64, SystemTime)>,
     pub truth: Truth,
-}
-
-/// From the stand-ins' journal and the events, never from the program.
-#[derive(Default)]
-pub struct Truth {
-    pub launched_at: u64,
-    /// Until something runs the update recipe for another.
-    pub boot_version: Option<String>,
-    /// The last that Chef has completed for a tick, and any since by hand.
-    pub versions: BTreeSet<String>,
-    /// Those that need no `OnNodeUpdated` any more.
-    pub scripts: BTreeSet<String>,
-    /// The version in the cookbook's mapping.
-    pub mapped: String,
-    /// The last Chef run was complete.
-    pub is_converged: bool,
-    /// The version that a tick has last started, and may retry past any gate.
-    pub tried: Option<String>,
-    /// Where something other than an update has changed the mounts.
-    pub drifted: BTreeSet<String>,
-    /// The filesystems whose lines the site has given `ro`.
-    pub read_only: BTreeMap<String, String>,
-    /// The id of a mount that does not answer, and since when it has been idle so.
-    pub hung: Option<(u32, u64)>,
-    /// The last publish at which a tick has ended with the version, its mounts and its script.
-    pub completed: Option<usize>,
-    /// The same, for a tick that has ended with a failed attempt.
-    pub failed: Option<usize>,
-    pub ticked_at: u64,
-    pub was_killed: bool,
-    /// The note of such a job counts until Slurm can be asked, which a prolog cannot do.
-    pub has_lost_epilog: bool,
 }
 
 impl Node {
@@ -68,7 +45,8 @@ impl Node {
     pub fn launch(
         cluster: &Disk,
         name: String,
-        pool: Option<usize>,
+        place: usize,
+        kind: NodeKind,
         dna: &Value,
         settings: Settings,
     ) -> Self {
@@ -85,6 +63,8 @@ impl Node {
         );
         disk.write("etc/chef/dna.json", dna.to_string());
         disk.write("etc/chef/client.rb", "");
+        disk.write("kind", json!(kind).to_string());
+        disk.write("booted-with", &version);
         disk.write("opt/slurm/etc/slurm.conf", "PrologFlags=Alloc\n");
         disk.write("answers/config", "PrologFlags = Alloc\n");
         disk.write(MAPPING, storage::mapping(&storage));
@@ -109,23 +89,30 @@ impl Node {
             boot_version: Some(version.clone()),
             versions: [version.clone()].into(),
             scripts: [version.clone()].into(),
+            in_dynamodb: version.clone(),
             mapped: version,
             is_converged: true,
             ..Truth::default()
         };
         let mut node = Self {
+            idle_since: truth.launched_at,
             machine,
             name,
-            pool,
+            place,
+            kind,
             settings,
             fault: None,
             jobs: Vec::new(),
             is_paused: false,
             is_timer_stopped: false,
-            is_down: false,
             is_terminated: false,
             tick: None,
+            started_at: 0,
+            works_at: None,
+            is_mend_by_hand: false,
             blocked: Vec::new(),
+            blocked_at: 0,
+            checkpoint_stamp: None,
             truth,
         };
         node.configure(settings);
@@ -137,6 +124,25 @@ impl Node {
         &self.machine.disk
     }
 
+    pub fn is_login(&self) -> bool {
+        matches!(self.kind, NodeKind::Pool(_))
+    }
+
+    pub fn checkpoint(&self) -> String {
+        self.disk().read(CHECKPOINT).trim().to_owned()
+    }
+
+    /// Whether the checkpoint has been written since this was last asked.
+    pub fn has_new_checkpoint(&mut self) -> bool {
+        let stamp = self.disk().stamp(CHECKPOINT);
+        std::mem::replace(&mut self.checkpoint_stamp, stamp) != stamp
+    }
+
+    pub fn add_job(&mut self, job: u32) {
+        self.jobs.push(job);
+        self.show_jobs(false);
+    }
+
     pub fn configure(&mut self, settings: Settings) {
         self.settings = settings;
         let config = json!({
@@ -145,7 +151,7 @@ impl Node {
             "during_jobs": if settings.waits_for_jobs { "wait" } else { "update" },
             "mend_mounts": !settings.never_mends,
             "adopt_boot_version": !settings.never_adopts,
-            "max_refusals": crate::oracle::MAX_REFUSALS,
+            "max_refusals": crate::rules::jobs_are_safe::MAX_REFUSALS,
             "dna_timeout": "1ms",
             "metrics_file": self.disk().path("metrics"),
         });
@@ -188,12 +194,16 @@ impl Node {
     }
 
     /// Why a stand-in is blocked, if one is.
-    pub fn blocked_by(&self) -> Option<String> {
+    pub fn blocked_by(&self) -> Option<Block> {
         let pid = self
             .blocked
             .last()
             .filter(|pid| is_alive(pid.parse().unwrap()))?;
-        Some(self.disk().read(&format!("blocked/{pid}"))).filter(|why| !why.is_empty())
+        serde_json::from_str(&self.disk().read(&format!("blocked/{pid}"))).ok()
+    }
+
+    pub fn is_in_attempt(&self) -> bool {
+        self.tick.is_some() && self.blocked_by() != Some(Block::Mend)
     }
 
     pub fn unblock(&self) {
@@ -210,12 +220,14 @@ impl Node {
                 if let Some(pid) = self.newly_blocked() {
                     self.blocked.push(pid);
                     cluster.jump(1);
+                    self.blocked_at = cluster.seconds();
                 }
             });
             if code.is_some() {
                 return code;
             }
             if self.blocked_by().is_some() {
+                tick.await_workers(self.blocked.last().unwrap().parse().unwrap());
                 self.tick = Some(tick);
                 return None;
             }
@@ -243,6 +255,7 @@ impl Node {
             wait_until("the action is gone", || !is_alive(pid.parse().unwrap()));
         }
         self.jobs.clear();
+        self.truth.has_lost_epilog = false;
         self.show_jobs(false);
         self.disk().remove("run");
     }

@@ -3,42 +3,56 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::cluster::{Cluster, name};
-use crate::history::{Fault, NodeEvent};
+use serde_json::json;
+
+use crate::cluster::{Cluster, MINUTE, name};
+use crate::history::{Interruption, NodeEvent};
 use crate::machine::{self, ACTION, wait_until};
-use crate::node::LOG;
-use crate::oracle::Cause;
-use crate::storage::{self, CHOICES, CONSTANT, Kernel, LOCAL_DISK, Line};
+use crate::node::{CHECKPOINT, LOG};
+use crate::rules::{Moment, chef_always_starts};
+use crate::slurm::SlurmState;
+use crate::stand_ins::{Block, SHARED};
+use crate::storage::{self, CHOICES, CONSTANT, Kernel, LOCAL_DISK, UNMOUNTABLE};
+use crate::truth::{Cause, End};
 
 const LAST_MAPPING: &str = "var/lib/pcluster-check-update/last-mapping.yaml";
+const CHEF_RETRIES_FOR: u64 = 11 * MINUTE;
 
 impl Cluster {
     pub fn play_on(&mut self, index: usize, event: &NodeEvent) {
-        let has_dna = self.has_dna(index);
+        let (has_dna, now) = (self.has_dna(index), self.now());
         let node = &mut self.nodes[index];
         let (disk, program) = (node.disk().clone(), |words| node.machine.program(words));
-        let is_busy = node.blocked_by().is_some();
+        let (place, is_busy) = (node.place, node.blocked_by().is_some());
         match *event {
             NodeEvent::Tick if node.is_timer_stopped => {}
             NodeEvent::Tick => {
                 let command = program("check --quiet");
-                self.tick(index, command, Cause::Timer)
+                self.run(index, command, Cause::Timer)
+            }
+            NodeEvent::TickInto(what) => {
+                let command = program("check --quiet");
+                // Only a prolog's note shows a job so soon.
+                if what == Interruption::PauseWhileSlurmAnswers
+                    || (self.shape.has_hooks && !node.is_login())
+                {
+                    disk.write("interruption", json!(what).to_string());
+                }
+                self.run(index, command, Cause::Timer);
+                disk.remove("interruption");
             }
             NodeEvent::Force | NodeEvent::ForceIntoOutage => {
                 let command = program("check --force");
-                let shared = disk.path(crate::stand_ins::SHARED).read_link().unwrap();
                 if matches!(event, NodeEvent::ForceIntoOutage) && node.settings.waits_for_jobs {
                     disk.write("outage", "");
                 }
-                self.tick_and_then(index, command, Cause::Force, || {
-                    disk.remove("outage");
-                    disk.remove(crate::stand_ins::SHARED);
-                    disk.link(crate::stand_ins::SHARED, shared);
-                });
+                self.run(index, command, Cause::Force);
             }
             NodeEvent::Mend => {
                 let command = program("mounts mend");
-                self.tick(index, command, Cause::Mend)
+                // It is asked to bring back what has drifted.
+                node.truth.site.deleted.clear();
+                self.run(index, command, Cause::Mend)
             }
             NodeEvent::TickUntilKilled(step) => {
                 let mut command = program("check --quiet");
@@ -46,7 +60,7 @@ impl Cluster {
                 command
                     .env("PCLUSTER_FAILPOINT_TRACE", disk.path("trace"))
                     .env("PCLUSTER_FAILPOINT", format!("kill {step}"));
-                self.tick(index, command, Cause::Timer);
+                self.run(index, command, Cause::Timer);
             }
             NodeEvent::KillTick => node.truth.was_killed |= node.tick.take().is_some(),
             NodeEvent::Break(fault) => node.set_fault(Some(fault)),
@@ -59,39 +73,41 @@ impl Cluster {
             NodeEvent::RunActionByHand | NodeEvent::RunStockScript if is_busy || !has_dna => {}
             NodeEvent::RunActionByHand => self.run_by_hand(index, false),
             NodeEvent::RunStockScript => self.run_by_hand(index, true),
-            NodeEvent::StartJob if node.pool.is_some() || node.is_down => {}
+            NodeEvent::StartJob | NodeEvent::DownInSlurm(_) if node.is_login() => {}
+            NodeEvent::StartJob if self.slots[place].is_down() => {}
             NodeEvent::StartJob => self.start_job(index),
             NodeEvent::EndJob | NodeEvent::EndJobWithoutEpilog => {
                 let Some(job) = node.jobs.pop() else { return };
                 node.truth.has_lost_epilog |= matches!(event, NodeEvent::EndJobWithoutEpilog);
+                node.idle_since = now;
                 node.show_jobs(false);
                 if self.shape.has_hooks && matches!(event, NodeEvent::EndJob) {
-                    let epilog = machine::run(
-                        node.machine
-                            .program("slurm epilog")
-                            .env("SLURM_JOB_ID", job.to_string()),
-                    );
-                    assert_eq!(epilog.code, 0, "{}", epilog.text);
+                    let mut epilog = node.machine.program("slurm epilog");
+                    let ran = machine::run(epilog.env("SLURM_JOB_ID", job.to_string()));
+                    assert_eq!(ran.code, 0, "{}", ran.text);
                 }
             }
             NodeEvent::Pause => node.is_paused = node.machine.run("pause").code == 0,
+            NodeEvent::Resume if !node.is_paused => {}
             NodeEvent::Resume => node.is_paused = node.machine.run("resume").code != 0,
-            NodeEvent::Reboot => {
-                node.power_off();
-                node.hang(false);
-                node.await_orphan();
-                let before = Kernel::read(&disk);
-                Kernel::boot(&disk);
-                self.note_reboot(index, &before);
+            NodeEvent::Reboot => self.reboot(index),
+            NodeEvent::Launch | NodeEvent::LaunchFromOlder => {
+                unreachable!("a launch is of a place")
             }
-            NodeEvent::Launch => unreachable!("a launch is of a place"),
-            NodeEvent::Terminate => {
-                node.power_off();
-                node.is_terminated = true;
+            NodeEvent::Terminate if node.is_login() => self.terminate(index),
+            NodeEvent::Terminate if self.shape.has_daemons => {
+                self.take_away(place, SlurmState::Down("not responding"))
             }
+            NodeEvent::Terminate => self.take_away(place, SlurmState::PoweredDown),
             NodeEvent::StopTimer(is_stopped) => node.is_timer_stopped = is_stopped,
-            NodeEvent::DownInSlurm(is_down) => node.is_down = is_down && node.pool.is_none(),
-            NodeEvent::LoseMount(_) | NodeEvent::MountLocalDisk(_) | NodeEvent::MakeReadOnly(_)
+            NodeEvent::DownInSlurm(true) => self.set_slot(place, SlurmState::Down("by an admin")),
+            NodeEvent::DownInSlurm(false) => self.set_slot(place, SlurmState::Up),
+            NodeEvent::LoseMount(_)
+            | NodeEvent::MountLocalDisk(_)
+            | NodeEvent::MakeReadOnly(_)
+            | NodeEvent::SpoilLine(_)
+            | NodeEvent::DeleteLine(_)
+            | NodeEvent::Configure(_)
                 if is_busy => {}
             NodeEvent::LoseMount(directory) | NodeEvent::MountLocalDisk(directory) => {
                 let directory = CHOICES[directory].0;
@@ -106,91 +122,123 @@ impl Cluster {
                 }
             }
             NodeEvent::HangMount => node.hang(true),
-            NodeEvent::MakeReadOnly(directory) => self.make_read_only(index, CHOICES[directory].0),
+            NodeEvent::MakeReadOnly(directory) => {
+                self.edit_line(index, CHOICES[directory].0, Some("ro"))
+            }
+            NodeEvent::SpoilLine(directory) => {
+                self.edit_line(index, CHOICES[directory].0, Some(UNMOUNTABLE))
+            }
+            NodeEvent::DeleteLine(directory) => self.edit_line(index, CHOICES[directory].0, None),
             NodeEvent::RotateLog => {
                 _ = std::fs::rename(disk.path(LOG), disk.path(&format!("{LOG}.1")))
             }
-            NodeEvent::Configure(_) if is_busy => {}
             NodeEvent::Configure(settings) => node.configure(settings),
         }
-        self.show_slurm();
     }
 
-    fn has_dna(&self, index: usize) -> bool {
-        self.shared.has(&format!(
-            "dna/{}-dna.json",
-            self.nodes[index].disk().read("template")
-        ))
+    pub fn has_dna(&self, index: usize) -> bool {
+        let template = self.nodes[index].disk().read("template");
+        self.shared.has(&format!("dna/{template}-dna.json"))
     }
 
-    fn tick(&mut self, index: usize, command: Command, cause: Cause) {
-        self.tick_and_then(index, command, cause, || {});
-    }
-
-    /// `afterwards` comes before the oracle looks.
-    fn tick_and_then(
-        &mut self,
-        index: usize,
-        mut command: Command,
-        cause: Cause,
-        afterwards: impl FnOnce(),
-    ) {
-        let node = &mut self.nodes[index];
+    fn run(&mut self, index: usize, mut command: Command, cause: Cause) {
+        let was_due = cause == Cause::Timer && chef_always_starts::is_due(self, index);
+        let (publish, node) = (self.published(), &mut self.nodes[index]);
         if node.tick.is_some() {
             let code = machine::run(&mut command).code;
-            afterwards();
-            return self.judge_second_run(index, code);
+            node.disk().remove("outage");
+            return self.judge(&Moment::SecondRun { node: index, code });
         }
-        node.tick = Some(node.machine.start(&mut command));
-        let code = self.advance(index);
-        afterwards();
-        self.judge_tick(index, cause, code);
+        node.tick = Some(node.machine.start(&mut command, "output"));
+        (node.started_at, node.works_at) = (self.disk.seconds(), publish);
+        node.is_mend_by_hand = cause == Cause::Mend;
+        self.follow(index, cause, was_due);
     }
 
-    fn advance(&mut self, index: usize) -> Option<i32> {
+    /// Lets the node's tick go on until it ends or blocks, and has that judged.
+    fn follow(&mut self, index: usize, cause: Cause, was_due: bool) {
         let node = &mut self.nodes[index];
-        let code = node.advance_tick(&self.disk);
-        if code == Some(-1) {
+        let end = match node.advance_tick(&self.disk) {
+            None => End::Blocked,
+            Some(-1) => End::Killed,
+            Some(code) => End::Exited(code),
+        };
+        if end == End::Killed {
             node.await_orphan();
         }
-        code
+        if node.disk().has("outage") {
+            node.disk().remove("outage");
+            node.disk().remove(SHARED);
+            node.disk().link(SHARED, &self.shared.0);
+        }
+        let run = self.take_in_run(index, cause, end, was_due);
+        self.take_in_standing(index, &run);
+        self.judge(&Moment::Ran {
+            node: index,
+            run: &run,
+        });
     }
 
     fn continue_tick(&mut self, index: usize) {
         self.nodes[index].tick.as_ref().unwrap().resume();
-        let code = self.advance(index);
-        self.judge_tick(index, Cause::Earlier, code);
+        self.follow(index, Cause::Earlier, false);
     }
 
-    pub fn unblock(&mut self, index: usize) {
+    fn unblock(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         node.unblock();
         if node.tick.is_some() {
             return self.continue_tick(index);
         }
         node.await_orphan();
-        self.judge_deeds(index, Cause::Earlier);
+        self.take_in_run(index, Cause::Earlier, End::Unseen, false);
     }
 
     /// Gives a tick whose action is blocked the half minute in which it must give way, if it must.
     pub fn watch_blocked_tick(&mut self, index: usize) {
-        if self.nodes[index]
-            .blocked_by()
-            .is_some_and(|why| why == "dna")
-            && self.has_dna(index)
-        {
+        let node = &self.nodes[index];
+        let is_over = match node.blocked_by() {
+            Some(Block::Dna) => self.has_dna(index),
+            Some(Block::Flaw) => self.now() >= node.blocked_at + CHEF_RETRIES_FOR,
+            _ => false,
+        };
+        if is_over {
             self.unblock(index);
         }
-        // Its reader of the trigger takes real time, so a tick that is expected to end gets more turns.
-        let turns = if self.must_give_way(index) { 100 } else { 3 };
-        for turn in 0..turns {
-            if self.nodes[index].tick.is_none() {
-                return;
+        let must_give_way = chef_always_starts::must_give_way(self, index);
+        let was_in_attempt = self.nodes[index].is_in_attempt();
+        for _ in 0..3 {
+            if self.nodes[index].tick.is_some() {
+                self.disk.jump(10);
+                self.continue_tick(index);
             }
-            self.disk.jump(if turn < 3 { 10 } else { 1 });
-            self.continue_tick(index);
         }
-        self.judge_blocked_tick(index);
+        self.judge(&Moment::Watched {
+            node: index,
+            was_in_attempt,
+            must_give_way,
+        });
+    }
+
+    fn reboot(&mut self, index: usize) {
+        self.nodes[index].power_off();
+        self.pass_boot();
+        self.whole_since = None;
+        let node = &mut self.nodes[index];
+        node.hang(false);
+        node.await_orphan();
+        let before = Kernel::read(node.disk());
+        Kernel::boot(node.disk());
+        node.machine.booted_at = node.disk().wall_clock();
+        // In mid-update a line can be missing, and then nobody can tell the loss from drift.
+        if !node.truth.is_converged || node.truth.was_killed {
+            let after = Kernel::read(node.disk());
+            let lost = before
+                .mounts
+                .into_iter()
+                .filter(|it| !after.shows(&it.directory, &it.filesystem));
+            node.truth.drifted.extend(lost.map(|it| it.directory));
+        }
     }
 
     /// ParallelCluster's own script first writes the checkpoint.
@@ -199,17 +247,15 @@ impl Cluster {
         if !self.nodes[index].disk().has(LAST_MAPPING) {
             self.take_differences_for_drift(index);
         }
-        let (node, checkpoint) = (
-            &mut self.nodes[index],
-            "opt/parallelcluster/scripts/update_checkpoint",
-        );
+        let node = &mut self.nodes[index];
         if is_stock_script {
-            if node.disk().read(checkpoint).trim() == version {
+            if node.checkpoint() == version {
                 return;
             }
-            node.disk().write(checkpoint, format!("{version}\n"));
+            node.disk().write(CHECKPOINT, format!("{version}\n"));
             // The program cannot know what the hook did for that script, and believes its checkpoint.
             node.truth.scripts.insert(version);
+            node.truth.may_have_tried.extend(node.truth.tried.take());
         }
         machine::run(
             node.machine
@@ -218,8 +264,10 @@ impl Cluster {
         );
         // No tick has noted the line that goes with that of `vol1`, so its loss is drift.
         node.truth.drifted.insert(CONSTANT.0.into());
-        node.truth.read_only.clear();
-        self.judge_deeds(index, Cause::Earlier);
+        node.truth.has_been_run_by_hand = true;
+        node.truth.site.forget_lines();
+        node.truth.site.deleted.clear();
+        self.take_in_run(index, Cause::Earlier, End::Unseen, false);
     }
 
     /// The cookbook keeps one earlier mapping. Until a tick has copied one, a second run therefore
@@ -236,69 +284,43 @@ impl Cluster {
 
     fn start_job(&mut self, index: usize) {
         let job = self.now() as u32 * 10 + self.nodes[index].jobs.len() as u32;
-        if self.shape.has_hooks {
-            // The prolog's own tick is not driven in lockstep, so one that would block is the timer's.
-            let node = &self.nodes[index];
-            if matches!(node.fault, Some(Fault::ChefHangs(_) | Fault::ChefRetries))
-                || !self.has_dna(index)
-                || node.blocked_by().is_some()
-            {
-                let command = node.machine.program("check --quiet");
-                self.tick(index, command, Cause::Timer);
-            }
-            let node = &self.nodes[index];
-            let is_busy = node.tick.is_some();
-            let mut prolog = node.machine.program(if is_busy {
-                "slurm prolog --timeout 300ms"
-            } else {
-                "slurm prolog"
-            });
-            node.show_jobs(true);
-            let code = machine::run(prolog.env("SLURM_JOB_ID", job.to_string())).code;
-            if let Ok(lock) = File::open(node.disk().path("run/pcluster-check-update.lock"))
-                && !is_busy
-            {
-                wait_until("the prolog's tick ends", || lock.try_lock().is_ok());
-                lock.unlock().unwrap();
-            }
-            node.show_jobs(false);
-            self.judge_prolog(index, code);
-            if code != 0 {
-                return;
-            }
+        if !self.shape.has_hooks || self.does_prolog_admit(index, job) {
+            self.nodes[index].add_job(job);
+        } else if self.shape.has_daemons {
+            self.set_slot(self.nodes[index].place, SlurmState::Down("Prolog error"));
         }
-        self.nodes[index].jobs.push(job);
-        self.nodes[index].show_jobs(false);
     }
 
-    /// The site edits, or writes, the line of a filesystem that the node's mapping and the trigger both want.
-    fn make_read_only(&mut self, index: usize, directory: &str) {
-        let mapped = self
-            .storage(&self.nodes[index].truth.mapped)
-            .get(directory)
-            .cloned();
-        let wanted = self.versions[self.published().unwrap_or(0)].get(directory);
-        let (Some(filesystem), node) = (
-            mapped.filter(|it| Some(it) == wanted),
-            &mut self.nodes[index],
-        ) else {
-            return;
-        };
-        let lines = Line::read_all(node.disk());
-        // Where the kernel does not name a filesystem its line does, so no site may list two at one directory.
-        let is_other = |other: String| other != filesystem;
-        if lines
-            .iter()
-            .any(|it| it.directory == directory && is_other(it.filesystem()))
-            || Kernel::read(node.disk())
-                .at(directory)
-                .is_some_and(|it| is_other(it.filesystem.clone()))
-        {
-            return;
+    fn does_prolog_admit(&mut self, index: usize, job: u32) -> bool {
+        // The prolog's own tick is not driven in lockstep, so one that would wait for the dna is the timer's.
+        let node = &self.nodes[index];
+        if !self.has_dna(index) || node.blocked_by().is_some() {
+            self.run(index, node.machine.program("check --quiet"), Cause::Timer);
         }
-        let mut line = Line::of(directory, &filesystem);
-        line.options.insert_str(0, "ro,");
-        line.enable(node.disk());
-        node.truth.read_only.insert(directory.into(), filesystem);
+        let node = &self.nodes[index];
+        let is_busy = node.tick.is_some();
+        let mut prolog = node.machine.program(if is_busy {
+            "slurm prolog --timeout 300ms"
+        } else {
+            "slurm prolog"
+        });
+        node.show_jobs(true);
+        let code = machine::run(prolog.env("SLURM_JOB_ID", job.to_string())).code;
+        if let Ok(lock) = File::open(node.disk().path("run/pcluster-check-update.lock"))
+            && !is_busy
+        {
+            wait_until("the prolog's tick ends", || lock.try_lock().is_ok());
+            lock.unlock().unwrap();
+        }
+        node.show_jobs(false);
+        if !is_busy {
+            let run = self.take_in_run(index, Cause::Prolog, End::Unseen, false);
+            self.take_in_standing(index, &run);
+        }
+        if code != 0 {
+            self.refusals.insert(index);
+        }
+        self.judge(&Moment::Prolog { node: index, code });
+        code == 0
     }
 }

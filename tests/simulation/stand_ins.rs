@@ -6,14 +6,14 @@ use std::fs::File;
 use std::process::{self, ExitCode};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgrp, getppid};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::disk::Disk;
-use crate::history::Fault;
-use crate::storage::{self, BAD, Kernel, Line, MAPPING, Storage};
+use crate::history::{Fault, Flaw, Interruption, NodeKind, Scope};
+use crate::storage::{self, Kernel, Line, MAPPING, Storage};
 
 pub const PROGRAMS: [&str; 8] = [
     "usr/bin/cinc-client",
@@ -44,7 +44,16 @@ pub enum Deed {
     Began(String),
     Mapped(String),
     Completed(String),
+    HookBegan,
     RanScript(String),
+    /// It has exited 0.
+    HookEnded,
+    /// A mend is about to mount or unmount at this directory.
+    Mending(String),
+    /// Chef has written the line of this directory.
+    Listed(String),
+    PauseCame,
+    JobCame(u32),
     Mounted {
         directory: String,
         filesystem: String,
@@ -56,6 +65,19 @@ pub enum Deed {
     },
     Overlapped,
     SleptAfterChef,
+}
+
+/// What a stand-in waits in.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Block {
+    Dna,
+    Hang,
+    Retry,
+    /// Chef retries, and will fail.
+    Flaw,
+    Mend,
+    /// An attempt's own `mount`.
+    Mount,
 }
 
 struct StandIn {
@@ -90,7 +112,16 @@ pub fn run() -> Option<ExitCode> {
     let after = |flag: &str| arguments.iter().skip_while(|it| *it != flag).nth(1);
     let last = arguments.last().unwrap();
     let result = match name {
-        "sinfo" => this.answer("sinfo"),
+        "sinfo" | "scontrol" if this.disk.has(&format!("{SHARED}/slurm-is-away")) => {
+            Err("Unable to contact slurm controller".to_owned())
+        }
+        "sinfo" => {
+            this.let_in(&[
+                Interruption::PauseWhileSlurmAnswers,
+                Interruption::JobWhileSlurmAnswers,
+            ]);
+            this.answer("sinfo")
+        }
         "scontrol" => this.answer(last),
         "aws" => this.answer(after("--launch-template-name").unwrap()),
         "sleep" => this.sleep(),
@@ -104,7 +135,11 @@ pub fn run() -> Option<ExitCode> {
                 "cinc-client" => this.chef(after("--json-attributes"), after("--override-runlist")),
                 "mount" => this.mount_listed(directory),
                 "umount" => this.umount(directory),
-                _ => this.hook(after("--cluster-configuration")),
+                _ => {
+                    this.note(Deed::HookBegan);
+                    this.hook(after("--cluster-configuration"))
+                        .inspect(|()| this.note(Deed::HookEnded))
+                }
             }
         }
     };
@@ -113,7 +148,7 @@ pub fn run() -> Option<ExitCode> {
 }
 
 pub fn log(disk: &Disk, entry: &str) {
-    let now = chrono::Utc::now() + Duration::from_secs(disk.seconds());
+    let now = disk.wall_clock();
     disk.append(
         CHEF_LOG,
         &format!("[{}+00:00] {entry}", now.format("%FT%T")),
@@ -138,15 +173,70 @@ impl StandIn {
         Ok(())
     }
 
-    /// Waits until the simulation removes the file. It dies with its group if the machine does.
-    fn block(&self, why: &str) {
+    /// Plays the interruption that the simulation has left, if it is one of these.
+    fn let_in(&self, wanted: &[Interruption]) {
+        let left = serde_json::from_str(&self.disk.read("interruption")).ok();
+        let Some(interruption) = left.filter(|it| wanted.contains(it)) else {
+            return;
+        };
+        self.disk.remove("interruption");
+        if interruption == Interruption::PauseWhileSlurmAnswers {
+            let mut pause = process::Command::new(crate::machine::PROGRAM);
+            assert!(
+                pause
+                    .arg("--root")
+                    .arg(&self.disk.0)
+                    .arg("pause")
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+            return self.note(Deed::PauseCame);
+        }
+        // What a prolog leaves once it has stopped waiting.
+        let job = self.disk.seconds() as u32 * 10 + 9;
+        self.disk
+            .write(&format!("run/pcluster-check-update.jobs/{job}"), "");
+        self.note(Deed::JobCame(job));
+    }
+
+    fn begin_to_mend(&self, directory: &str) {
+        if self.actor == Actor::Mend {
+            self.note(Deed::Mending(directory.into()));
+            self.let_in(&[Interruption::JobInMend]);
+        }
+    }
+
+    /// The version's flaw, if it shows on this node.
+    fn flaw(&self, cluster: &Value) -> Option<Flaw> {
+        let kind = serde_json::from_str(&self.disk.read("kind")).unwrap();
+        let flaw: Flaw = serde_json::from_value(cluster["flaw"].clone()).ok()?;
+        (flaw.hits(kind) && cluster["cluster_config_version"] != self.disk.read("booted-with"))
+            .then_some(flaw)
+    }
+
+    /// Waits until the simulation removes the file. It dies with the action if the machine does.
+    /// Nobody would release a run that is not driven in lockstep, so that goes straight on.
+    fn block(&self, why: Block) {
+        if env::var("PCLUSTER_LOCKSTEP").is_err() && why != Block::Dna {
+            return;
+        }
+        // `mount` has a group of its own, beneath the action's.
+        let action = if getpgrp() == Pid::this() {
+            getppid()
+        } else {
+            getpgrp()
+        };
+        assert!(action.as_raw() > 1);
         let file = format!("blocked/{}", process::id());
-        self.disk.write(&file, why);
+        self.disk.write(&file, serde_json::to_string(&why).unwrap());
         while self.disk.has(&file) {
             std::thread::sleep(Duration::from_millis(10));
         }
         if !self.disk.has("blocked") {
-            kill(Pid::from_raw(0), Signal::SIGKILL).unwrap();
+            killpg(action, Signal::SIGKILL).unwrap();
+            process::exit(1);
         }
     }
 
@@ -157,7 +247,7 @@ impl StandIn {
         )) {
             self.note(Deed::SleptAfterChef);
         } else {
-            self.block("dna");
+            self.block(Block::Dna);
         }
         Ok(())
     }
@@ -220,6 +310,21 @@ impl StandIn {
         if self.disk.read(&format!("{SHARED}/change-set.json")) == "live" {
             self.change_mounts(&storage::parse_mapping(&previous), &wanted)?;
         }
+        if let Some(flaw) = self
+            .flaw(cluster)
+            .filter(|it| !matches!(it.scope, Scope::Only(NodeKind::Pool(_))))
+        {
+            let name = "execute[flaw]";
+            self.resource(name)?;
+            if flaw.is_slow {
+                log(
+                    &self.disk,
+                    &format!("INFO: Retrying execution of {name}, 9 attempts left"),
+                );
+                self.block(Block::Flaw);
+            }
+            return Err(name.to_owned());
+        }
         self.resource("execute[Save cluster config version to DynamoDB]")?;
         self.note(Deed::Completed(version));
         Ok(())
@@ -237,7 +342,7 @@ impl StandIn {
                 kill(Pid::this(), Signal::SIGKILL).unwrap()
             }
             Some(Fault::ChefHangs(step)) if step == self.steps && self.actor == Actor::Attempt => {
-                self.block("hang")
+                self.block(Block::Hang)
             }
             Some(Fault::ChefRetries)
                 if name.starts_with("mount[") && self.actor == Actor::Attempt =>
@@ -246,7 +351,7 @@ impl StandIn {
                     &self.disk,
                     &format!("INFO: Retrying execution of {name}, 9 attempts left"),
                 );
-                self.block("retry");
+                self.block(Block::Retry);
                 log(
                     &self.disk,
                     &format!("INFO: Processing {name} action run (stand-in::update line 1)"),
@@ -292,6 +397,7 @@ impl StandIn {
                     log(&self.disk, &format!("INFO: {name} mounted"));
                 }
                 self.resource(&name)?;
+                self.note(Deed::Listed(new.directory.clone()));
                 new.enable(&self.disk);
             }
         }
@@ -300,7 +406,11 @@ impl StandIn {
 
     fn mount(&self, line: &Line) -> Step {
         let (directory, filesystem) = (line.directory.clone(), line.filesystem());
-        if filesystem == BAD || self.fault == Some(Fault::MountsFail) {
+        self.begin_to_mend(&directory);
+        if self.fault == Some(Fault::MountsHang) && self.actor == Actor::Mend {
+            self.block(Block::Mend);
+        }
+        if !line.mounts_on(&self.disk) || self.fault == Some(Fault::MountsFail) {
             return Err(format!("mount.nfs: {SECRET}"));
         }
         Kernel::mount(&self.disk, &directory, &filesystem);
@@ -313,6 +423,9 @@ impl StandIn {
     }
 
     fn mount_listed(&self, directory: &str) -> Step {
+        if self.fault == Some(Fault::MountsHang) && self.actor == Actor::Attempt {
+            self.block(Block::Mount);
+        }
         let lines = Line::read_all(&self.disk);
         self.mount(
             lines
@@ -332,6 +445,7 @@ impl StandIn {
     }
 
     fn umount(&self, directory: &str) -> Step {
+        self.begin_to_mend(directory);
         let kernel = Kernel::read(&self.disk);
         let top = kernel.at(directory).ok_or("umount: not mounted")?;
         let holds_another = kernel
@@ -363,10 +477,10 @@ impl StandIn {
         }
         println!("Executing script 1 s3://site/updated.sh");
         match self.fault {
-            Some(Fault::ScriptFails) => {
+            fault if fault == Some(Fault::ScriptFails) || self.flaw(&dna["cluster"]).is_some() => {
                 return Err(format!("Failed to execute script 1: {SECRET}"));
             }
-            Some(Fault::ScriptHangs) if self.actor == Actor::Attempt => self.block("hang"),
+            Some(Fault::ScriptHangs) if self.actor == Actor::Attempt => self.block(Block::Hang),
             _ => {}
         }
         self.note(Deed::RanScript(

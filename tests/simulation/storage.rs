@@ -21,6 +21,8 @@ pub const CHOICES: [(&str, [&str; 3]); 4] = [
 /// Every version has it. The cookbook removes its line with that of `vol1`.
 pub const CONSTANT: (&str, &str) = ("/e", "fs-z:vol10");
 pub const BAD: &str = "fs-bad";
+/// `mount` refuses a line with this option, until the node has a file of this name.
+pub const UNMOUNTABLE: &str = "x-unmountable";
 pub const LOCAL_DISK: &str = "/dev/nvme1n1";
 pub const FSTAB: &str = "etc/fstab";
 pub const MAPPING: &str = "etc/parallelcluster/shared_storages_data.yaml";
@@ -163,6 +165,14 @@ impl Line {
             .replace(":/", "")
     }
 
+    pub fn can_mount(&self) -> bool {
+        self.filesystem() != BAD && !self.options.contains(UNMOUNTABLE)
+    }
+
+    pub fn mounts_on(&self, disk: &Disk) -> bool {
+        self.can_mount() || (self.filesystem() != BAD && disk.has(UNMOUNTABLE))
+    }
+
     pub fn read_all(disk: &Disk) -> Vec<Self> {
         let parse = |line: &str| {
             let mut words = line.split(' ').map(str::to_owned);
@@ -286,7 +296,7 @@ impl Kernel {
         let mut lines = Line::read_all(disk);
         lines.sort_by(|a, b| a.directory.cmp(&b.directory));
         lines.dedup_by_key(|line| line.directory.clone());
-        for line in lines.iter().filter(|line| line.filesystem() != BAD) {
+        for line in lines.iter().filter(|line| line.mounts_on(disk)) {
             Self::mount(disk, &line.directory, &line.filesystem());
         }
     }

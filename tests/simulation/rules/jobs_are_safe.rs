@@ -1,0 +1,72 @@
+//! No mend runs under a job, and the prolog keeps a job off a node that is unfit, and off no other.
+
+use super::Moment;
+use crate::cluster::{Cluster, MINUTE, name};
+use crate::stand_ins::Deed;
+use crate::truth::{Cause, top_of};
+
+pub const MAX_REFUSALS: usize = 2;
+
+checks! {
+    MEND = "a mend runs under a job";
+    ADMITS = "the prolog admits a job on a node that lacks the version or a mount";
+    ADMITS_BEHIND_GATE = "the prolog admits a job on a node that has failed, because a rollout holds the fix";
+    REFUSES = "the prolog refuses a job without cause";
+}
+
+pub fn judge(cluster: &Cluster, moment: &Moment) {
+    match *moment {
+        Moment::Deed {
+            node: index,
+            cause,
+            deed: Deed::Mending(directory),
+            ..
+        } => {
+            let node = &cluster.nodes[index];
+            // Without the hooks, only a `slurmstepd` would show a job that comes during the mend.
+            let can_know =
+                cluster.does_slurm_answer() && (cluster.shape.has_hooks || cause != Cause::Earlier);
+            MEND.on_node(cluster, index, can_know, || {
+                node.jobs.is_empty() || node.truth.mending == Some(top_of(directory))
+            });
+        }
+        Moment::Prolog { node, code } => judge_prolog(cluster, node, code),
+        _ => {}
+    }
+}
+
+fn judge_prolog(cluster: &Cluster, index: usize, code: i32) {
+    let (node, published) = (&cluster.nodes[index], cluster.published().map(name));
+    let (truth, has_other_job) = (&node.truth, cluster.may_have_job(node));
+    let is_behind_gate = cluster.has_gate() && truth.tried != published;
+    let has_failed =
+        truth.is_attempt_open && truth.boot_version.is_none() && node.checkpoint().is_empty();
+    let is_held = node.is_paused
+        || (is_behind_gate
+            && !has_failed
+            && (has_other_job || !cluster.lacks_mendable_mount(node)))
+        || cluster.awaits_publish(node, 2 * MINUTE as i64)
+        || (has_other_job && (node.settings.waits_for_jobs || cluster.has_version(node)));
+    let is_powerless = node.tick.is_some()
+        || !cluster.does_slurm_answer()
+        || (cluster.refusals.len() >= MAX_REFUSALS && code == 0);
+    let is_fit = cluster.is_complete(node) || truth.boot_version == published;
+    let check = if is_behind_gate && has_failed {
+        ADMITS_BEHIND_GATE
+    } else {
+        ADMITS
+    };
+    check.on_node(cluster, index, !is_fit && !is_held && !is_powerless, || {
+        code != 0
+    });
+
+    let is_troubled = truth.is_attempt_open
+        || truth.was_killed
+        || !cluster.lacking(node, &truth.mapped).is_empty();
+    let is_only_a_refresh = truth.boot_version == published && !truth.was_killed;
+    let may_refuse = !node.is_paused
+        && is_troubled
+        && !is_only_a_refresh
+        && cluster.refusals.len() <= MAX_REFUSALS;
+    REFUSES.on_node(cluster, index, !may_refuse, || code == 0);
+}

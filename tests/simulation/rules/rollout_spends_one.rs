@@ -1,0 +1,133 @@
+//! A rollout spends one node: one compute node, and one of each login pool, at a time until one of
+//! their own has succeeded, and none after a failure.
+
+use super::Moment;
+use crate::admin::Rollout;
+use crate::cluster::{Cluster, name};
+use crate::node::Node;
+use crate::truth::Standing;
+
+checks! {
+    SECOND_COMPUTE = "a second compute node starts before one has succeeded";
+    SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
+    AFTER_FAILURE = "a node is admitted after a failure";
+    BATCH = "more nodes update at once than the batch allows";
+    FALSE_CANARY = "a canary has succeeded without the version or its mounts";
+    STALLS = "a rollout of a good version stalls or halts on a sound fleet";
+}
+
+pub fn judge(cluster: &Cluster, moment: &Moment) {
+    match *moment {
+        Moment::Start { node, cause } => {
+            if let Some(rollout) = cluster.gated_start(node, cause) {
+                judge_start(cluster, rollout, node);
+            }
+        }
+        Moment::Pass { said } => {
+            if let Some(rollout) = &cluster.rollout {
+                judge_pass(cluster, rollout, said);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// It has tried the version, and has it. With `mend_mounts` off, that is all that it can do.
+fn has_succeeded(cluster: &Cluster, rollout: &Rollout, node: &Node) -> bool {
+    let version = rollout.version.map(name);
+    let cannot_mend = node.settings.never_mends && cluster.has_version(node);
+    version.is_some()
+        && node.truth.boot_version != version
+        && (node.truth.completed >= Some(rollout.publish) || cannot_mend)
+}
+
+/// One that was lost, had booted with the version, or has a job in the way of its mend, makes room for another.
+fn makes_room(rollout: &Rollout, node: &Node) -> bool {
+    let truth = &node.truth;
+    node.is_terminated
+        || truth.was_killed
+        || truth.completed >= Some(rollout.publish)
+        || truth.owed_under_job == rollout.version.map(name)
+}
+
+/// Notes what the driver could know at this pass. A start is judged by that, because it was admitted then.
+pub fn note_pass(cluster: &Cluster, rollout: &mut Rollout) {
+    let all = 0..cluster.nodes.len();
+    let succeeded: Vec<_> = all
+        .filter(|it| has_succeeded(cluster, rollout, &cluster.nodes[*it]))
+        .collect();
+    rollout.succeeded.extend(succeeded);
+    let trying = rollout
+        .trying
+        .iter()
+        .copied()
+        .filter(|it| !makes_room(rollout, &cluster.nodes[*it]));
+    rollout.trying = trying.collect();
+    rollout.at_work = rollout
+        .starters
+        .iter()
+        .filter(|it| cluster.nodes[**it].is_in_attempt())
+        .count();
+    rollout.has_met_failure = cluster
+        .current_words()
+        .any(|it| it.standing == Standing::Failed);
+}
+
+fn judge_start(cluster: &Cluster, rollout: &Rollout, index: usize) {
+    let node = &cluster.nodes[index];
+    let is_peer = |other: &usize| {
+        let other = &cluster.nodes[*other];
+        other.kind == node.kind || !(other.is_login() || node.is_login())
+    };
+    let is_known = |other: &usize| {
+        rollout
+            .lifted_for
+            .as_ref()
+            .is_none_or(|known| known.contains(other))
+    };
+    let check = if node.is_login() {
+        SECOND_LOGIN
+    } else {
+        SECOND_COMPUTE
+    };
+    check.on_fleet(
+        cluster,
+        is_known(&index) && !rollout.succeeded.iter().any(is_peer),
+        || {
+            !rollout
+                .trying
+                .iter()
+                .any(|it| *it != index && is_peer(it) && is_known(it))
+        },
+    );
+    if rollout.lifted_for.is_some() {
+        return;
+    }
+    AFTER_FAILURE.on_fleet(cluster, true, || !rollout.has_met_failure);
+    let live = cluster
+        .nodes
+        .iter()
+        .filter(|it| it.truth.ticked_at >= cluster.publishes[rollout.publish - 1].1);
+    let batch = rollout.batch.unwrap_or((live.count() / 2).max(1));
+    BATCH.on_fleet(cluster, rollout.has_canary_passed, || {
+        rollout.at_work < batch
+    });
+}
+
+fn judge_pass(cluster: &Cluster, rollout: &Rollout, said: &str) {
+    let has_passed = said.contains("The canary has succeeded") && !rollout.has_canary_passed;
+    let is_tried = || {
+        cluster
+            .nodes
+            .iter()
+            .any(|it| has_succeeded(cluster, rollout, it))
+    };
+    FALSE_CANARY.on_fleet(cluster, has_passed && rollout.version.is_some(), is_tried);
+    // Each pass on a sound fleet admits a node or ends the rollout, but for the first, and one after each canary.
+    let most_passes = 2 * cluster.nodes.len() + 2;
+    STALLS.on_fleet(
+        cluster,
+        rollout.is_sound && rollout.version.is_some(),
+        || !said.contains("No further node starts") && rollout.passes <= most_passes,
+    );
+}
