@@ -41,17 +41,9 @@ pub fn command() -> Command {
 
 /// `family` is the first word of the command, such as `fleet` for `fleet wait`.
 fn hide_noise(command: Command, family: &str) -> Command {
-    let name = command.get_name().to_owned();
     let command = command.mut_args(|argument| {
-        let id = argument.get_id().as_str();
-        let is_noise = match (argument.get_help_heading(), name.as_str()) {
-            (Some("Settings"), _) => !matters(id, family),
-            (_, "mounts") => id == "state",
-            (_, "history" | "prune") => {
-                argument.is_global_set() && (id != "json" || name == "prune")
-            }
-            _ => false,
-        };
+        let is_noise = argument.get_help_heading() == Some("Settings")
+            && !matters(argument.get_id().as_str(), family);
         argument.hide(is_noise)
     });
     command.mut_subcommands(|subcommand| hide_noise(subcommand, family))

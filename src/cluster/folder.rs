@@ -36,7 +36,8 @@ pub fn path(directory: &Path, node: &NodeName) -> PathBuf {
 /// Not its parents: the shared directory may be a mount that is missing.
 pub fn create_in_worker(directory: &Path) -> io::Result<()> {
     match fs::create_dir(directory) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        // NFS answers `EACCES` for one that exists, if this user could not have made it.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists || directory.is_dir() => Ok(()),
         created => created,
     }
 }

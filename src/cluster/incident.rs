@@ -46,7 +46,8 @@ pub struct Incident {
 
 impl Incident {
     pub fn of_report(report: &Status) -> Option<Self> {
-        if report.state != State::Failed {
+        // The reason of a node that has been held since is its hold.
+        if !report.has_failed() || matches!(report.state, State::Pending | State::Paused) {
             return None;
         }
         let at = report.updated_at?;

@@ -25,7 +25,14 @@ pub fn ask(cx: &Context, name: &str, arguments: &[&str]) -> io::Result<String> {
                 home.display()
             ))
         };
-        let mut command = Command::new(find(&home, name).ok_or_else(missing)?);
+        let program = find(&home, name).ok_or_else(missing)?;
+        let mut command = Command::new(&program);
+        // ParallelCluster's programs know their own cluster, and the caller's shell may point at another.
+        if program.starts_with(&home) {
+            command
+                .env_remove("SLURM_CONF")
+                .env_remove("SLURM_CONF_SERVER");
+        }
         // A user's own defaults would filter or reshape the answer.
         for (variable, _) in std::env::vars_os() {
             let name = variable.to_string_lossy();
@@ -58,11 +65,13 @@ fn find(home: &Path, name: &str) -> Option<PathBuf> {
 
 /// A compute node mounts `slurm.conf` from the head node.
 pub fn read_conf(cx: &Context) -> io::Result<SlurmConf> {
-    let path =
-        std::env::var_os("SLURM_CONF").map_or_else(|| cx.path(paths::SLURM_CONF), PathBuf::from);
+    let own = cx.path(paths::SLURM_CONF);
     let read = |path: &Path| {
         let named = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
         file::read_text(path, 64 << 20).map_err(named)
     };
-    worker::run(cx.limit(&path), || SlurmConf::of_files(&path, read))
+    worker::run(cx.limit(&own), || {
+        let callers = std::env::var_os("SLURM_CONF").filter(|_| !own.exists());
+        SlurmConf::of_files(&callers.map_or(own.clone(), PathBuf::from), read)
+    })
 }

@@ -86,6 +86,9 @@ impl HeldBy {
 /// The first tick after each multiple of this rewrites the report. It is the same tick on every
 /// node, and the only one while a job stops a node's ticks.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_mins(30);
+/// A login node rewrites its report at every tick, and this often during an attempt. Slurm does not
+/// know it, so only its silence shows that it is gone.
+pub const LOGIN_HEARTBEAT_EVERY: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -130,7 +133,7 @@ pub struct Status {
     /// It has applied the target, and only a mount or an unmount is left.
     #[serde(default)]
     pub owes_mounts: bool,
-    /// It booted with its applied version, and has run no action for it.
+    /// It booted with its version and has applied no other, so its success says nothing of the update.
     #[serde(default)]
     pub is_adopted: bool,
     pub during_jobs: Option<DuringJobs>,
@@ -163,6 +166,11 @@ impl Status {
     /// Whether the node has applied its target and owes no mount, even if it was paused afterwards.
     pub fn has_version_and_mounts(&self) -> bool {
         self.state == State::UpToDate || (self.state == State::Paused && self.has_target)
+    }
+
+    /// Whether the node has applied its target, even if it still owes a mount.
+    pub fn has_version(&self) -> bool {
+        self.has_version_and_mounts() || self.owes_mounts
     }
 
     /// What is wrong with the mounts of a node that has nothing left to apply.
@@ -198,6 +206,19 @@ impl Status {
     /// Adds what an idle tick does not read.
     pub fn describe_node(&mut self, dna: &Dna, booted_at: Option<Timestamp>) {
         (self.node_type, self.pool, self.booted_at) = (dna.node_type(), dna.pool(), booted_at);
+        self.note_heartbeat();
+    }
+
+    /// Takes the type and the pool from an earlier report, for a node whose dna is damaged.
+    pub fn describe_as(&mut self, earlier: Self) {
+        (self.node_type, self.pool) = (earlier.node_type, earlier.pool);
+        self.note_heartbeat();
+    }
+
+    fn note_heartbeat(&mut self) {
+        if self.is_login_node() {
+            self.heartbeat_seconds = Some(LOGIN_HEARTBEAT_EVERY.as_secs() as u32);
+        }
     }
 
     pub fn is_login_node(&self) -> bool {

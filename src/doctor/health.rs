@@ -5,7 +5,7 @@ use crate::common::context::Context;
 use crate::doctor::finding::{Finding, Findings, failed, ok, warning};
 use crate::head::fleet::fleet_flags::ExpectedNodes;
 use crate::head::fleet::member::Member;
-use crate::head::fleet::{command, screen};
+use crate::head::fleet::{command, notes, render, screen};
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::admission;
 use crate::sys::sensitive::Sensitive;
@@ -44,20 +44,25 @@ pub fn fleet(cx: &Context) -> Findings {
         };
     let is_obstacle =
         |node: &&Member| node.has_failed() || node.is(State::Paused) || node.is(State::Silent);
-    let obstacles = screen::hosts(
-        fleet
-            .expected()
-            .filter(is_obstacle)
-            .map(|node| &node.status.node),
-    );
-    let mut troubles = fleet.pools.describe();
+    let obstacles = screen::hosts(fleet.present().filter(is_obstacle).map(|node| &node.name));
+    let mut troubles = if fleet.converged() {
+        fleet.pools.describe()
+    } else {
+        notes::absent_nodes(&fleet)
+    };
     if !obstacles.is_empty() {
         troubles.push(format!(
             "these nodes are paused, failed or silent, and would fail the next update: {obstacles}"
         ));
     }
+    if troubles.is_empty() && !fleet.converged() {
+        troubles.push(format!(
+            "the fleet has not converged ({})",
+            render::summary(&fleet)
+        ));
+    }
     let finding = if troubles.is_empty() {
-        ok("no expected node is paused, failed or silent")
+        ok("the fleet has converged, and no node is paused")
     } else {
         warning(troubles.join("; "), "`fleet` shows why")
     };
@@ -66,7 +71,7 @@ pub fn fleet(cx: &Context) -> Findings {
     let gone = fleet
         .nodes
         .iter()
-        .filter(|node| node.is_gone() && node.status.updated_at.is_some())
+        .filter(|node| node.is_lost() && node.last_report().is_some())
         .count();
     if gone >= PILE_OF_REPORTS {
         let detail = format!("{gone} reports are of nodes that are silent");

@@ -43,12 +43,12 @@ fn slurm_is_asked_by_default_and_only_parallelclusters_names_must_report() {
 }
 
 #[test]
-fn a_node_that_is_down_counts_while_it_reports_a_failure_and_all_may_not_be_down() {
+fn a_node_that_is_down_counts_after_a_failure_and_all_may_not_be_down() {
     let head = cluster(600);
     set_slurm(&head, "n1=IDLE n2=DOWN");
     for (changes, age, code) in [
         (json!({"state": "failed"}), 600, 1),
-        (json!({"state": "failed"}), 4000, 0),
+        (json!({"state": "failed"}), 4000, 1),
         (json!({"state": "failed", "target_version": "v0"}), 600, 0),
         (json!({}), 600, 0),
     ] {

@@ -335,7 +335,7 @@ fn the_wait_can_be_switched_off() {
         head.run(&["fleet", "wait", "--json"]).exits(0).json(),
         json!({
             "format": 1, "version": null, "converged": false, "skipped": true,
-            "nodes": [], "left_out": {}, "login_pools": [], "rollout": null
+            "nodes": [], "gone": [], "left_out": {}, "login_pools": [], "given_up": [], "rollout": null
         })
     );
     head.run(&["fleet"]).exits(1);

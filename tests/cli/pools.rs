@@ -9,7 +9,7 @@ use crate::harness::*;
 const CONFIGURATION: &str = "opt/parallelcluster/shared/cluster-config.yaml";
 const TEMPLATES: &str = "opt/parallelcluster/shared/launch-templates-config.json";
 
-fn set_pools(head: &Node, pools: &[(&str, u32)]) {
+pub fn set_pools(head: &Node, pools: &[(&str, u32)]) {
     let entries: String = pools
         .iter()
         .map(|(name, count)| format!("  - Count: {count}\n    Name: {name}\n"))

@@ -19,48 +19,65 @@ use crate::sys::text::without_bom;
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
 pub fn run(cx: &Context, FleetFlags { command, view }: FleetFlags) -> Result<Exit> {
-    let only_json = FleetView {
-        json: view.json,
-        ..FleetView::default()
-    };
     let refuse = |why: &str| Err(Error::Usage(why.to_owned()));
     match command {
-        None => show(cx, &view, |poller, fleet| {
+        None => show(cx, &view.listing.expected, |poller, fleet| {
             render::print(poller, fleet, &view)?;
             Ok(Exit::success_if(fleet.converged()))
         }),
-        Some(FleetCommand::Mounts) if view.state.is_empty() => {
-            show(cx, &view, |_, fleet| fleet_mounts::print(fleet, &view))
+        Some(FleetCommand::Mounts(_)) if !view.state.is_empty() => {
+            refuse("`fleet mounts` takes no --state")
         }
-        Some(FleetCommand::Mounts) => refuse("`fleet mounts` takes no --state"),
-        Some(FleetCommand::Wait { next, waiting }) => {
+        Some(FleetCommand::Mounts(listing)) => {
+            let later = FleetView {
+                state: Vec::new(),
+                listing,
+            };
+            let listing = view.then(later)?.listing;
+            show(cx, &listing.expected, |_, fleet| {
+                fleet_mounts::print(fleet, &listing)
+            })
+        }
+        Some(FleetCommand::Wait {
+            next,
+            waiting,
+            view: later,
+        }) => {
+            let view = view.then(later)?;
             let awaited = if next {
                 Awaited::Next
             } else {
                 Awaited::Published
             };
-            wait::run(poller(cx, &view.expected)?, &waiting, &view, awaited)
+            wait::run(
+                poller(cx, &view.listing.expected)?,
+                &waiting,
+                &view,
+                awaited,
+            )
         }
-        Some(FleetCommand::History { since }) if view == only_json => {
-            fleet_history::run(cx, since.0, view.json)
+        Some(FleetCommand::History { since, json }) => {
+            let mut others = view;
+            let json = std::mem::take(&mut others.listing.json) || json;
+            if others != FleetView::default() {
+                return refuse("`fleet history` takes only --since and --json");
+            }
+            fleet_history::run(cx, since.0, json)
         }
-        Some(FleetCommand::History { .. }) => {
-            refuse("`fleet history` takes only --since and --json")
+        Some(FleetCommand::Prune { .. }) if view != FleetView::default() => {
+            refuse("`fleet prune` takes only --older-than")
         }
-        Some(FleetCommand::Prune { older_than }) if view == FleetView::default() => {
-            prune::run(cx, older_than)
-        }
-        Some(FleetCommand::Prune { .. }) => refuse("`fleet prune` takes only --older-than"),
+        Some(FleetCommand::Prune { older_than }) => prune::run(cx, older_than),
     }
 }
 
 /// Polls once and prints. If Slurm cannot be asked, it prints what the reports say, and then fails.
 fn show(
     cx: &Context,
-    view: &FleetView,
+    expected: &ExpectedNodes,
     print: impl Fn(&Poller, &Fleet) -> Result<Exit>,
 ) -> Result<Exit> {
-    let mut poller = poller(cx, &view.expected)?;
+    let mut poller = poller(cx, expected)?;
     match poller.poll() {
         Err(error @ Error::Slurm(_)) => {
             poller.tracker.expected = Expected::Reporting;

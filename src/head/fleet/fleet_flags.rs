@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 
 use crate::cluster::status::State;
 use crate::common::duration::{self, Timeout};
+use crate::common::error::{Error, Result};
 
 #[derive(Args)]
 pub struct FleetFlags {
@@ -18,20 +19,21 @@ pub struct FleetFlags {
 
 #[derive(Args, Default, PartialEq, Eq)]
 pub struct FleetView {
-    /// Print JSON, which leaves nothing out
-    #[arg(global = true, long)]
-    pub json: bool,
-    /// Show only the nodes in these states, where `failed` includes those that are retrying; the exit code is still the whole fleet's
-    #[arg(
-        global = true,
-        long,
-        value_name = "STATE",
-        value_delimiter = ',',
-        ignore_case = true
-    )]
+    /// Show only the nodes in these states, where `failed` includes those that are retrying or have fallen silent since; the exit code is still the whole fleet's
+    #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
     pub state: Vec<State>,
+    #[command(flatten)]
+    pub listing: Listing,
+}
+
+/// Which nodes to show, and in what form.
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct Listing {
+    /// Print JSON, which leaves nothing out
+    #[arg(long)]
+    pub json: bool,
     /// Print only the nodes' host list, for `clush -w` or `scontrol`
-    #[arg(global = true, long, conflicts_with = "json")]
+    #[arg(long, conflicts_with = "json")]
     pub hostlist: bool,
     #[command(flatten)]
     pub expected: ExpectedNodes,
@@ -46,14 +48,19 @@ pub enum FleetCommand {
         next: bool,
         #[command(flatten)]
         waiting: WaitFlags,
+        #[command(flatten)]
+        view: FleetView,
     },
     /// Show the status of each shared directory, with its nodes; --hostlist names those that are not right
-    Mounts,
+    Mounts(Listing),
     /// Show what has failed, where and why, also after a rollback
     History {
         /// Leave out older failures
         #[arg(long, value_name = "DURATION", default_value = "30d")]
         since: Timeout,
+        /// Print JSON, which leaves nothing out
+        #[arg(long)]
+        json: bool,
     },
     /// Remove the old reports of nodes that no longer report
     Prune {
@@ -76,23 +83,65 @@ pub struct WaitFlags {
 #[derive(Args, Default, PartialEq, Eq)]
 pub struct ExpectedNodes {
     /// Expect exactly these nodes, as a Slurm host list
-    #[arg(global = true, long, value_name = "HOSTLIST")]
+    #[arg(long, value_name = "HOSTLIST")]
     pub nodes: Option<String>,
     /// Expect the nodes in this file, one name or host list a line; - is stdin
-    #[arg(global = true, long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub nodes_from: Option<PathBuf>,
     /// Expect the compute nodes that Slurm says are running, and the login nodes [default where /opt/slurm/bin/scontrol exists]
-    #[arg(global = true, long)]
+    #[arg(long)]
     pub slurm: bool,
     /// Do not ask Slurm: expect the nodes that have a report
-    #[arg(global = true, long)]
+    #[arg(long)]
     pub no_slurm: bool,
     /// Leave out silent nodes, from three minutes after the publish
-    #[arg(global = true, long)]
+    #[arg(long)]
     pub ignore_silent: bool,
 }
 
+impl FleetView {
+    /// Flags may stand before the subcommand and after it. Of two values, the `later` holds.
+    pub fn then(self, later: Self) -> Result<Self> {
+        let (
+            Listing {
+                json,
+                hostlist,
+                expected,
+            },
+            listing,
+        ) = (self.listing, later.listing);
+        let (json, hostlist) = (json || listing.json, hostlist || listing.hostlist);
+        if json && hostlist {
+            return Err(Error::Usage(
+                "give either --json or --hostlist, not both".to_owned(),
+            ));
+        }
+        Ok(Self {
+            state: if later.state.is_empty() {
+                self.state
+            } else {
+                later.state
+            },
+            listing: Listing {
+                json,
+                hostlist,
+                expected: expected.then(listing.expected),
+            },
+        })
+    }
+}
+
 impl ExpectedNodes {
+    fn then(self, later: Self) -> Self {
+        Self {
+            nodes: later.nodes.or(self.nodes),
+            nodes_from: later.nodes_from.or(self.nodes_from),
+            slurm: self.slurm || later.slurm,
+            no_slurm: self.no_slurm || later.no_slurm,
+            ignore_silent: self.ignore_silent || later.ignore_silent,
+        }
+    }
+
     /// Whether any flag says which nodes to expect.
     pub fn names_nodes(&self) -> bool {
         self.nodes.is_some() || self.nodes_from.is_some() || self.slurm || self.no_slurm

@@ -11,9 +11,9 @@ use crate::common::error::{Exit, Result};
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::output;
-use crate::head::fleet::fleet_flags::FleetView;
+use crate::head::fleet::fleet_flags::Listing;
 use crate::head::fleet::member::Member;
-use crate::head::fleet::{Fleet, screen};
+use crate::head::fleet::{Fleet, notes, screen};
 use crate::sys::text::counted;
 
 #[derive(Serialize)]
@@ -24,16 +24,12 @@ struct MountGroup<'a> {
     nodes: Vec<&'a NodeName>,
 }
 
-pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
+pub fn print(fleet: &Fleet, view: &Listing) -> Result<Exit> {
     let (mut groups, mut unknown, mut not_fine) = (BTreeMap::new(), Vec::new(), Vec::new());
-    let published = &fleet.publish.trigger.version;
-    for Member { status, answer, .. } in fleet.expected() {
-        // The mounts of a node that is behind are right only by an older version's mapping.
-        let has_version =
-            answer.is_some() && (published.is_none() || status.applied_version == *published);
-        let (true, Some(mounts)) = (has_version, &status.mounts) else {
-            unknown.push(&status.node);
-            not_fine.push(&status.node);
+    for node in fleet.expected() {
+        let Some(mounts) = known_mounts(node) else {
+            unknown.push(&node.name);
+            not_fine.push(&node.name);
             continue;
         };
         for mount in mounts {
@@ -44,10 +40,10 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
                     nodes: Vec::new(),
                 })
                 .nodes
-                .push(&status.node);
+                .push(&node.name);
         }
         if !mounts.iter().all(|mount| mount.status.is_fine()) {
-            not_fine.push(&status.node);
+            not_fine.push(&node.name);
         }
     }
     let mounts: Vec<_> = groups.into_values().collect();
@@ -76,16 +72,25 @@ pub fn print(fleet: &Fleet, view: &FleetView) -> Result<Exit> {
         if !unknown.is_empty() {
             let _ = writeln!(
                 text,
-                "The mounts are unknown on {}: such a node is silent, lacks the published version, or does not compare mounts.",
+                "The mounts are unknown on {}: such a node is silent, is gone, lacks the published version, or does not compare mounts.",
                 screen::hosts(unknown)
             );
         }
-        for note in fleet.pools.describe() {
-            text += &(screen::cause(&note) + ".\n");
+        for note in notes::absent_nodes(fleet) {
+            let _ = writeln!(text, "{note}.");
+        }
+        if not_fine.is_empty() && !fleet.converged() {
+            text += "The fleet has not converged; `fleet` shows why.\n";
         }
         output::lines(&text)?;
     }
-    Ok(Exit::success_if(
-        not_fine.is_empty() && !fleet.has_short_pool && (count > 0 || fleet.is_from_slurm),
-    ))
+    Ok(Exit::success_if(fleet.converged() && not_fine.is_empty()))
+}
+
+/// On a node that is behind or has failed, the mounts are right only by another version's mapping.
+fn known_mounts(node: &Member) -> Option<&[Mount]> {
+    node.live()
+        .filter(|report| report.has_version())?
+        .mounts
+        .as_deref()
 }

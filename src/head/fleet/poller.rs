@@ -74,7 +74,7 @@ impl<'a> Poller<'a> {
         let answer = slurm::ask(
             self.cx,
             "scontrol",
-            &["--all", "--oneliner", "show", "node"],
+            &["--local", "--all", "--oneliner", "show", "node"],
         );
         let mut nodes = slurm_nodes::parse(&answer.map_err(|error| error.to_string())?)?;
         // A head node that also runs jobs applies no updates, and so never reports.

@@ -99,16 +99,28 @@ impl Pools {
         self.are_unknown || self.listed.iter().any(Pool::is_short)
     }
 
+    /// Whether the pool of that name, or with `None` any pool, is to have a node. In doubt it is.
+    pub fn may_have(&self, name: Option<&str>) -> bool {
+        if self.listed.is_empty() {
+            return self.total != Some(0);
+        }
+        let is_meant = |pool: &&Pool| name.is_none_or(|name| name == pool.name);
+        self.listed
+            .iter()
+            .filter(is_meant)
+            .any(|pool| pool.count != Some(0))
+    }
+
     /// Counts the login nodes that report, and leaves out the silent ones that others have replaced.
     pub fn count(&mut self, nodes: &mut [Member]) {
-        let login_nodes = nodes.iter_mut().filter(|node| node.status.is_login_node());
+        let login_nodes = nodes.iter_mut().filter(|node| node.is_login_node());
         let (silent, mut live): (Vec<_>, Vec<_>) =
             login_nodes.partition(|node| node.is(State::Silent));
         // A report without a pool fills a place that is left in any.
-        live.sort_by_key(|node| node.status.pool.is_none());
+        live.sort_by_key(|node| pool_of(node).is_none());
         for node in &live {
-            let fits = |pool: &&mut Pool| match &node.status.pool {
-                Some(name) => *name == pool.name,
+            let fits = |pool: &&mut Pool| match pool_of(node) {
+                Some(name) => name == pool.name,
                 None => pool.missing() > 0,
             };
             if let Some(pool) = self.listed.iter_mut().find(fits) {
@@ -116,18 +128,22 @@ impl Pools {
             }
         }
         for node in silent {
-            let own = node.status.pool.as_ref();
+            let own = pool_of(node);
             let is_needed_by =
-                |pool: &Pool| pool.is_short() && own.is_none_or(|own| *own == pool.name);
+                |pool: &Pool| pool.is_short() && own.is_none_or(|own| own == pool.name);
             let is_replaced = match self.total {
                 _ if !self.listed.is_empty() => !self.listed.iter().any(is_needed_by),
                 Some(total) => live.len() >= total,
                 None => {
-                    node.absence = (!node.is_fresh && node.is_gone()).then_some(Absence::Silent);
+                    node.absence = (!node.is_fresh() && node.is_lost()).then_some(Absence::Silent);
                     continue;
                 }
             };
             node.absence = is_replaced.then_some(Absence::Replaced);
         }
     }
+}
+
+fn pool_of(node: &Member) -> Option<&str> {
+    node.last_report()?.pool.as_deref()
 }

@@ -38,8 +38,8 @@ pub fn run(cx: &Context, older_than: Duration) -> Result<Exit> {
     }
 
     let mut old = Vec::new();
-    for node in fleet.nodes.iter().filter(|node| node.is_gone()) {
-        let name = &node.status.node;
+    for node in fleet.nodes.iter().filter(|node| node.is_lost()) {
+        let name = &node.name;
         if let Some(stamp) = poller.reports.get(name).and_then(|report| report.stamp)
             && now.since(stamp.modified_at.into()) >= older_than
         {

@@ -1,5 +1,6 @@
 //! The fleet as a few lines, as a host list, or as JSON.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +13,14 @@ use crate::common::error::Result;
 use crate::common::json::Format;
 use crate::common::node_name::NodeName;
 use crate::common::output;
-use crate::common::values::DuringJobs;
 use crate::common::version::Version;
 use crate::head::fleet::fleet_flags::FleetView;
+use crate::head::fleet::groups::{self, Group, Label};
 use crate::head::fleet::member::Member;
 use crate::head::fleet::poller::Poller;
 use crate::head::fleet::pools::Pool;
 use crate::head::fleet::slurm_nodes::Absence;
-use crate::head::fleet::{Fleet, Group, screen};
+use crate::head::fleet::{Fleet, notes, screen};
 use crate::sys::text::{counted, escape};
 
 #[derive(Default, Serialize)]
@@ -27,12 +28,12 @@ struct Json<'a> {
     format: Format,
     version: Option<&'a Version>,
     converged: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     skipped: bool,
-    nodes: Vec<&'a Status>,
+    nodes: Vec<Cow<'a, Status>>,
+    /// Those of `nodes` that have stumbled, and are gone or down.
+    gone: Vec<&'a NodeName>,
     left_out: BTreeMap<Absence, Vec<&'a NodeName>>,
     login_pools: &'a [Pool],
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     given_up: BTreeSet<NodeName>,
     rollout: Option<Rollout<'a>>,
 }
@@ -54,23 +55,14 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
                 .iter()
                 .any(|&state| node.is(state) || (state == State::Failed && node.has_failed()))
     };
-    let nodes = fleet
-        .listed()
-        .filter(|node| is_shown(node))
-        .map(|node| &node.status);
-    if view.hostlist && !view.json {
-        return screen::print_host_list(nodes.map(|status| &status.node));
-    }
-    let mut left_out: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for node in &fleet.nodes {
-        if let Some(absence) = node.absence {
-            left_out.entry(absence).or_default().push(&node.status.node);
-        }
+    let nodes = fleet.listed().filter(|node| is_shown(node));
+    if view.listing.hostlist {
+        return screen::print_host_list(nodes.map(|node| &node.name));
     }
     let given_up = refusals::given_up(cx, &fleet.publish.trigger).unwrap_or_default();
     let gate_read = gate_file::read_usable(cx);
     let gate = gate_read.as_ref().ok().and_then(GateRead::current);
-    if view.json {
+    if view.listing.json {
         let rollout = gate.map(|gate| Rollout {
             version: gate.version.as_ref(),
             started: &gate.started,
@@ -82,14 +74,20 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
             version: fleet.publish.trigger.version.as_ref(),
             converged: fleet.converged(),
             skipped: false,
-            nodes: nodes.collect(),
-            left_out,
+            nodes: nodes.map(Member::shown).collect(),
+            gone: fleet
+                .nodes
+                .iter()
+                .filter(|node| node.is_missed)
+                .map(|node| &node.name)
+                .collect(),
+            left_out: notes::left_out(fleet),
             login_pools: &fleet.pools.listed,
             given_up,
             rollout,
         });
     }
-    let groups = fleet.groups(is_shown);
+    let groups = groups::of(fleet, is_shown);
     let result = if fleet.converged() {
         "converged"
     } else {
@@ -102,11 +100,19 @@ pub fn print(poller: &Poller, fleet: &Fleet, view: &FleetView) -> Result<()> {
         fleet.done()
     )];
     lines.extend(rows(&groups));
+    let remarks = notes::remarks(fleet, poller.tracker.ignore_silent);
     lines.extend(
-        notes(poller, fleet, &left_out)
+        notes::absent_nodes(fleet)
             .iter()
-            .map(|note| escape(note).into_owned()),
+            .chain(&remarks)
+            .map(|note| format!("{}.", escape(note))),
     );
+    if let Ok(count @ 1..) = history::count_recent(cx, poller.now()) {
+        lines.push(format!(
+            "Updates failed on {} in the last 7 days; `fleet history` shows why.",
+            counted(count, "node")
+        ));
+    }
     if !given_up.is_empty() {
         lines.push(format!(
             "The prolog has refused a job on {}, because the update failed there. Slurm drains such nodes.",
@@ -139,7 +145,7 @@ fn rows(groups: &[Group]) -> Vec<String> {
     let mut states = BTreeSet::new();
     let (largest, others): (Vec<_>, Vec<_>) = by_size
         .into_iter()
-        .partition(|(_, group)| states.insert(group.state));
+        .partition(|(_, group)| states.insert(group.label.state()));
     let candidates = largest
         .into_iter()
         .chain(others)
@@ -151,7 +157,8 @@ fn rows(groups: &[Group]) -> Vec<String> {
     let (mut rows, mut is_cut) = (Vec::new(), false);
     for (position, text) in shown {
         hidden_nodes -= groups[position].nodes.len();
-        is_cut |= screen::has_cut_list(&text) && groups[position].state != State::UpToDate;
+        is_cut |=
+            screen::has_cut_list(&text) && groups[position].label != Label::State(State::UpToDate);
         rows.push(text);
     }
     if hidden_causes > 0 {
@@ -171,119 +178,37 @@ fn rows(groups: &[Group]) -> Vec<String> {
 }
 
 fn row(group: &Group, width: usize) -> String {
-    let ((state, cause), style) = (group.words(), group.state.style());
+    let (label, style) = (group.label, group.label.state().style());
     let (count, hosts) = (
         group.nodes.len(),
         screen::hosts(group.nodes.iter().copied()),
     );
     let row = format!(
-        "{count:>width$} {style}{state}{style:#}  {hosts}  {}",
-        screen::cause(cause)
+        "{count:>width$} {style}{label}{style:#}  {hosts}  {}",
+        screen::cause(&group.cause)
     );
     row.trim_end().to_owned()
 }
 
-fn notes(
-    poller: &Poller,
-    fleet: &Fleet,
-    left_out: &BTreeMap<Absence, Vec<&NodeName>>,
-) -> Vec<String> {
-    let mut notes: Vec<_> = fleet
-        .pools
-        .describe()
-        .iter()
-        .map(|text| screen::cause(text) + ".")
-        .collect();
-    if fleet.pools.listed.iter().any(|pool| pool.missing() > 0) {
-        notes.push("Such a node has not yet ticked, is still booting, has failed to boot, or lacks this program.".to_owned());
-    }
-    if let Some(down) = left_out.get(&Absence::Down) {
-        notes.push(format!(
-            "Slurm has these nodes down: {}.",
-            screen::hosts(down.iter().copied())
-        ));
-    }
-    if fleet.nodes.is_empty() && !fleet.is_from_slurm {
-        notes.push(
-            "No node has reported. Nodes report at their next tick, if they run this program."
-                .to_owned(),
-        );
-    }
-    if poller.tracker.ignore_silent
-        && fleet
-            .expected()
-            .any(|node| node.status.state == State::Silent)
-    {
-        notes.push("Silent nodes still count, until three minutes after the publish and after their last report.".to_owned());
-    }
-    if !left_out.is_empty() {
-        let counts: Vec<_> = left_out
-            .iter()
-            .map(|(absence, nodes)| format!("{} {absence}", nodes.len()))
-            .collect();
-        notes.push(format!(
-            "These nodes are left out of the count: {}.",
-            counts.join(", ")
-        ));
-    }
-    let drifted = fleet
-        .expected()
-        .filter(|node| node.status.drift().next().is_some());
-    if let count @ 1.. = drifted.count() {
-        notes.push(format!(
-            "The mounts have drifted on {}; `fleet mounts` shows how.",
-            counted(count, "node")
-        ));
-    }
-    let compute_nodes_with = |setting| {
-        let statuses = fleet.listed().map(|node| &node.status);
-        let chosen = statuses
-            .filter(|status| !status.is_login_node() && status.during_jobs == Some(setting));
-        screen::hosts(chosen.map(|status| &status.node))
-    };
-    let [update, wait] = [DuringJobs::Update, DuringJobs::Wait].map(compute_nodes_with);
-    if !update.is_empty() && !wait.is_empty() {
-        notes.push(format!(
-            "during_jobs differs: it is update on {update}, and wait on {wait}."
-        ));
-    }
-    let versions = fleet.program_versions();
-    if versions.len() > 1 {
-        let counts: Vec<_> = versions
-            .iter()
-            .map(|(version, count)| format!("{version} on {}", counted(*count, "node")))
-            .collect();
-        notes.push(screen::cause(&format!(
-            "Program versions: {}.",
-            counts.join(", ")
-        )));
-    }
-    if let Ok(count @ 1..) = history::count_recent(poller.cx, poller.now()) {
-        notes.push(format!(
-            "Updates failed on {} in the last 7 days; `fleet history` shows why.",
-            counted(count, "node")
-        ));
-    }
-    notes
-}
-
 /// `Version v2: 5 up-to-date, 1 failed (mount.nfs: access denied)`, with the commonest cause.
 pub fn summary(fleet: &Fleet) -> String {
-    let groups = fleet.groups(|_| true);
+    let groups = groups::of(fleet, |_| true);
     let count = |same_state: &[Group]| {
         let total: usize = same_state.iter().map(|group| group.nodes.len()).sum();
         let largest = same_state
             .iter()
             .max_by_key(|group| (!group.cause.is_empty(), group.nodes.len()))?;
-        Some(match largest.state {
-            state @ (State::Failed | State::Applying) if !largest.cause.is_empty() => {
+        Some(match largest.label {
+            Label::State(state @ (State::Failed | State::Applying))
+                if !largest.cause.is_empty() =>
+            {
                 format!("{total} {state} ({})", screen::cause(&largest.cause))
             }
-            _ => format!("{total} {}", largest.words().0),
+            label => format!("{total} {label}"),
         })
     };
     let mut counts: Vec<_> = groups
-        .chunk_by(|a, b| a.words().0 == b.words().0)
+        .chunk_by(|a, b| a.label == b.label)
         .filter_map(count)
         .collect();
     counts.extend(

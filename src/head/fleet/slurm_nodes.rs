@@ -13,22 +13,12 @@ pub struct SlurmNode {
     pub name: NodeName,
     pub absence: Option<Absence>,
     pub booted_at: Option<Timestamp>,
+    /// A new instance has its name, and has not yet registered.
+    pub is_unregistered: bool,
+    /// When it got its reason. Slurm keeps that time for as long as the reason stays the same.
+    pub reason_given_at: Option<Timestamp>,
     pub host: Option<NodeName>,
     pub state: SlurmState,
-}
-
-impl SlurmNode {
-    /// Whether its name is `QUEUE-st-RESOURCE-N` or `QUEUE-dy-RESOURCE-N`. Other products set the flag `CLOUD` too.
-    pub fn is_parallelclusters(&self) -> bool {
-        let name = self.name.as_str();
-        let is_plain = name
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        let (stem, number) = name.rsplit_once('-').unwrap_or_default();
-        is_plain
-            && number.parse::<u64>().is_ok()
-            && (stem.contains("-st-") || stem.contains("-dy-"))
-    }
 }
 
 /// Why a node is not expected to have the version.
@@ -48,11 +38,13 @@ pub enum Absence {
     Silent,
 }
 
-/// What a rollout needs to know of a node, beyond whether it runs.
+/// What matters of a node, beyond whether it runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlurmState {
     pub has_job: bool,
     pub is_drained: bool,
+    /// Also if it is powered down, as a static node is that has found no capacity.
+    pub is_down: bool,
     /// Why it is drained or down, unless that is only a scale-down or a queue's update strategy.
     pub fault_reason: Option<String>,
 }
@@ -94,12 +86,15 @@ fn node(line: &str) -> Option<SlurmNode> {
     } else {
         has(&["DOWN"]).then_some(Absence::Down)
     };
-    let booted_at = value("BootTime=")
-        .and_then(|text| NaiveDateTime::parse_from_str(text, "%Y-%m-%dT%H:%M:%S").ok());
-    // A reason ends with who gave it, and when.
-    let reason = line
-        .split_once(" Reason=")
-        .map(|(_, rest)| rest.split(" [").next().unwrap_or(rest).trim());
+    let time = |text: &str| {
+        let time = NaiveDateTime::parse_from_str(text, "%Y-%m-%dT%H:%M:%S").ok()?;
+        Some(Timestamp::from(time.and_utc()))
+    };
+    // A reason ends with who gave it, and when: `Not responding [root@2026-01-02T03:04:05]`.
+    let signed = line.split_once(" Reason=").map(|(_, rest)| rest);
+    let reason = signed.map(|rest| rest.split(" [").next().unwrap_or(rest).trim());
+    let mut signatures = signed.into_iter().flat_map(|rest| rest.split('@').skip(1));
+    let reason_given_at = signatures.find_map(|rest| time(rest.split_once(']')?.0));
     let fault_reason = reason
         .filter(|reason| !["", "(null)"].contains(reason) && !reason.starts_with(UPDATE_STRATEGY));
     Some(SlurmNode {
@@ -108,11 +103,16 @@ fn node(line: &str) -> Option<SlurmNode> {
             has_job: has(&["ALLOCATED", "MIXED", "COMPLETING"])
                 || value("CPUAlloc=").is_some_and(|count| count != "0"),
             is_drained: has(&["DRAIN", "FAIL", "POWER_DOWN"]),
+            is_down: absence == Some(Absence::Down) || (has(&["DOWN"]) && has(&["POWERED_DOWN"])),
             fault_reason: fault_reason.map(|reason| shorten(reason, 200)),
         },
         name: value("NodeName=")?.parse().ok()?,
         absence,
-        booted_at: booted_at.map(|time| time.and_utc().into()),
+        booted_at: value("BootTime=").and_then(time),
+        is_unregistered: absence.is_none()
+            && has(&["NOT_RESPONDING"])
+            && value("BootTime=") == Some("None"),
+        reason_given_at,
     })
 }
 

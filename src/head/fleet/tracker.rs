@@ -12,10 +12,11 @@ use crate::cluster::folder::Stored;
 use crate::cluster::reports::Reports;
 use crate::common::node_name::NodeName;
 use crate::common::trigger::Trigger;
-use crate::head::fleet::member::{Aged, Member, Publish};
+use crate::head::fleet::kind::Kind;
+use crate::head::fleet::member::{Aged, Boot, Member, Publish};
 use crate::head::fleet::pools::Pools;
 use crate::head::fleet::slurm_nodes::{Absence, SlurmNode};
-use crate::head::fleet::{Fleet, node_list};
+use crate::head::fleet::{Fleet, node_list, stumbled};
 use crate::sys::time::Timestamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,6 +50,7 @@ pub struct Tracker {
     pub admitted: HashSet<NodeName>,
     reports: Ages<NodeName>,
     boots: Ages<NodeName>,
+    reasons: Ages<NodeName>,
     publishes: Ages<()>,
 }
 
@@ -113,21 +115,17 @@ impl Tracker {
         }
         let publish = self.publish(&sample, &reports);
         let mut nodes = self.named_nodes(&sample, &reports, &publish);
-        let named: HashSet<_> = nodes.iter().map(|node| node.status.node.clone()).collect();
+        let named: HashSet<_> = nodes.iter().map(|node| node.name.clone()).collect();
         for (&name, &report) in &reports {
             if named.contains(name) {
                 continue;
             }
-            let mut node = Member::judge(name, Some(report), &publish, None);
+            let mut node = Member::judge(name, Some(report), &publish, Boot::Unknown);
             node.absence = match self.expected {
                 Expected::Named(_) if self.admitted.contains(name) => Some(Absence::NotListed),
                 Expected::Named(_) => continue,
-                Expected::RunningInSlurm
-                    if !node.status.is_login_node() && (!node.is_fresh || node.is_gone()) =>
-                {
-                    Some(Absence::NotInSlurm)
-                }
-                _ => None,
+                Expected::RunningInSlurm if has_left_slurm(&node) => Some(Absence::NotInSlurm),
+                Expected::RunningInSlurm | Expected::Reporting => None,
             };
             nodes.push(node);
         }
@@ -135,13 +133,14 @@ impl Tracker {
         if sample.slurm.is_some() {
             pools.count(&mut nodes);
         }
-        nodes.sort_by(|a, b| a.status.node.cmp(&b.status.node));
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
         for node in nodes
             .iter_mut()
-            .filter(|node| self.ignore_silent && node.is_gone())
+            .filter(|node| self.ignore_silent && node.is_lost())
         {
             node.absence.get_or_insert(Absence::Silent);
         }
+        stumbled::mark_missed(&mut nodes, &pools, self.ignore_silent);
         let ignores_pools = self.ignore_silent && publish.grace_left().is_zero();
         Fleet {
             has_short_pool: pools.are_short() && !ignores_pools,
@@ -184,9 +183,9 @@ impl Tracker {
         reports: &HashMap<&NodeName, Aged>,
         publish: &Publish,
     ) -> Vec<Member> {
-        let judge = |name: &NodeName, uptime| Member {
+        let judge = |name: &NodeName, boot| Member {
             is_named: true,
-            ..Member::judge(name, reports.get(name).copied(), publish, uptime)
+            ..Member::judge(name, reports.get(name).copied(), publish, boot)
         };
         if let Expected::Named(names) = &self.expected {
             let as_reported = |name: &NodeName| match node_list::short(name) {
@@ -194,32 +193,63 @@ impl Tracker {
                 _ => name.clone(),
             };
             let names: HashSet<_> = names.iter().map(as_reported).collect();
-            return names.iter().map(|name| judge(name, None)).collect();
+            return names
+                .iter()
+                .map(|name| judge(name, Boot::Unknown))
+                .collect();
         }
         let mut nodes = Vec::new();
         let in_slurm = sample.slurm.unwrap_or_default();
-        let has_managed_nodes = in_slurm.iter().any(SlurmNode::is_parallelclusters);
+        // Other products set the flag `CLOUD` too, so only the name tells.
+        let is_managed = |node: &SlurmNode| Kind::of_name(&node.name) != Kind::Other;
+        let has_managed_nodes = in_slurm.iter().any(is_managed);
         for node in in_slurm {
-            let is_unmanaged = has_managed_nodes
-                && !node.is_parallelclusters()
-                && !reports.contains_key(&node.name);
-            let uptime = node.booted_at.map(|at| {
-                self.boots
-                    .update(&node.name, at, sample.head_clock, sample.steady_clock)
-            });
-            let member = judge(&node.name, uptime);
-            let absence = match node.absence {
-                _ if is_unmanaged => Some(Absence::Unmanaged),
-                // The failure may be why it is down.
-                Some(Absence::Down) if member.has_failed() => None,
-                absence => absence,
-            };
+            let is_unmanaged =
+                has_managed_nodes && !is_managed(node) && !reports.contains_key(&node.name);
             nodes.push(Member {
-                absence,
+                absence: is_unmanaged.then_some(Absence::Unmanaged).or(node.absence),
                 in_slurm: node.state.clone(),
-                ..member
+                was_down_before_publish: self.was_down_before(publish, node, sample),
+                ..judge(&node.name, self.boot(node, sample))
             });
         }
         nodes
+    }
+
+    fn boot(&mut self, node: &SlurmNode, sample: &Sample) -> Boot {
+        match node.booted_at {
+            Some(at) => Boot::UpFor(self.boots.update(
+                &node.name,
+                at,
+                sample.head_clock,
+                sample.steady_clock,
+            )),
+            // A restart of slurmctld can look the same, and must not pass for the loss of a rollout's nodes.
+            None if node.is_unregistered && self.published_after.is_none() => Boot::Unregistered,
+            None => Boot::Unknown,
+        }
+    }
+
+    /// Both the times and the ages must say so, because either can be off: two clocks may differ,
+    /// and a publish may be older than it is known to be.
+    fn was_down_before(&mut self, publish: &Publish, node: &SlurmNode, sample: &Sample) -> bool {
+        let Some(at) = node.reason_given_at.filter(|_| node.state.is_down) else {
+            return false;
+        };
+        // Slurm's times are in whole seconds.
+        let at = at.plus(Duration::from_secs(1));
+        let age = self
+            .reasons
+            .update(&node.name, at, sample.head_clock, sample.steady_clock);
+        age >= publish.age && Some(at.utc()) <= publish.trigger.changed_at
+    }
+}
+
+/// For a node whose name Slurm does not know. One of ParallelCluster's compute nodes cannot run without it.
+fn has_left_slurm(node: &Member) -> bool {
+    match Kind::of(node) {
+        Kind::Compute { .. } => true,
+        Kind::Login(_) => false,
+        Kind::Other => !node.is_fresh() || node.is_lost(),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::gate::LASTS;
-use crate::cluster::slurm;
+use crate::cluster::{shared_dna, slurm};
 use crate::common::context::Context;
 use crate::common::error::{Error, Exit, Result};
 use crate::common::version::Version;
@@ -36,7 +36,7 @@ pub fn run(
 ) -> Result<Exit> {
     let cx = poller.cx;
     if !cx.settings.cluster_readiness_check_enabled {
-        return skip(view.json);
+        return skip(view.listing.json);
     }
     let mut began = sys::instant();
     let limit = flags.timeout.map_or(TIMEOUT, |timeout| timeout.0);
@@ -55,6 +55,12 @@ pub fn run(
                     Some(timed_out(limit) + ", with no new version"),
                 );
             };
+            if shared_dna::has_update_failed(cx)? {
+                let why = format!(
+                    "{version} is a rollback: the update before it has failed, as update_failed_marker shows"
+                );
+                return conclude(&poller, None, view, Some(why));
+            }
             if flags.timeout.is_none() {
                 began = sys::instant();
             }
@@ -65,7 +71,7 @@ pub fn run(
     let timed_out = timed_out(limit);
     cx.set_deadline(deadline + LAST_POLL);
 
-    let mut progress = Progress::new(view.json || view.hostlist);
+    let mut progress = Progress::new(view.listing.json || view.listing.hostlist);
     let (mut last, mut is_slurm_away) = (None, false);
     let stopped_because = loop {
         let started = Instant::now();
@@ -138,7 +144,7 @@ fn conclude(
     }
     match last {
         Some(fleet) => render::print(poller, &fleet, view)?,
-        None if view.json => render::print_empty_json(false)?,
+        None if view.listing.json => render::print_empty_json(false)?,
         None => {}
     }
     Ok(Exit::success_if(stopped_because.is_none()))

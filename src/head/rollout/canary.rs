@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::cluster::gate::{Canary, names};
 use crate::cluster::hostlist;
-use crate::cluster::status::{HeldBy, State};
+use crate::cluster::status::State;
 use crate::common::node_name::NodeName;
-use crate::head::fleet::member::Member;
+use crate::head::fleet::member::{Member, Silence};
 use crate::head::fleet::slurm_nodes::Absence;
-use crate::head::rollout::stage::Stage;
+use crate::head::rollout::cohort::{self, Cohort};
+use crate::head::rollout::stage::{Stage, Staged, has_booted_with_version, is_held_by_job};
 
 #[derive(Default)]
 pub struct CanaryState {
@@ -21,8 +22,6 @@ pub struct CanaryState {
     drained_before: Option<HashSet<NodeName>>,
     succeeded_at: Option<Duration>,
 }
-
-pub type Staged<'a> = (&'a Member, Stage);
 
 impl CanaryState {
     /// Takes out a canary that Slurm has disturbed for no fault of the version. The error is the reason to halt.
@@ -36,11 +35,11 @@ impl CanaryState {
         let drained = nodes
             .iter()
             .filter(is_drained_on_purpose)
-            .map(|(node, _)| node.status.node.clone());
+            .map(|(node, _)| node.name.clone());
         self.drained_before.get_or_insert_with(|| drained.collect());
         for (node, stage) in nodes {
-            let name = &node.status.node;
-            let has_failed = *stage == Stage::Failed && node.has_reported_failure;
+            let name = &node.name;
+            let has_failed = *stage == Stage::Failed && node.has_failed();
             if canaries.contains(name)
                 && !has_failed
                 && let Some(what) = self.disturbance(node, *stage)
@@ -57,39 +56,52 @@ impl CanaryState {
                 Stage::Failed if self.spent.contains(name) || canaries.contains(name) => {
                     return Err(format!("the canary {name} failed"));
                 }
-                Stage::Working | Stage::Owing | Stage::Done if canaries.contains(name) => {
-                    _ = self.begun.insert(name.clone(), *stage)
+                Stage::Working | Stage::Owing | Stage::Done => {
+                    if canaries.contains(name) && !has_booted_with_version(node) {
+                        self.begun.insert(name.clone(), *stage);
+                    }
                 }
-                _ => {}
+                Stage::Failed
+                | Stage::Adopted
+                | Stage::Waiting
+                | Stage::Awaited
+                | Stage::Held
+                | Stage::Straggling
+                | Stage::Gone => {}
             }
         }
         Ok(())
     }
 
     pub fn is_spent(&self, node: &Member) -> bool {
-        self.spent.contains(&node.status.node)
+        self.spent.contains(&node.name)
     }
 
     fn disturbance(&self, node: &Member, stage: Stage) -> Option<&'static str> {
-        let (name, begun) = (&node.status.node, self.begun.get(&node.status.node));
+        let (name, begun) = (&node.name, self.begun.get(&node.name));
         let was_drained = self
             .drained_before
             .as_ref()
             .is_some_and(|drained| drained.contains(name));
         let has_begun = begun.is_some()
-            || matches!(node.answer, Some(State::Applying | State::UpToDate))
+            || node
+                .answer()
+                .is_some_and(|answer| matches!(answer.state, State::Applying | State::UpToDate))
             || stage == Stage::Owing;
         let is_new = (matches!(begun, Some(Stage::Done | Stage::Owing)) && stage == Stage::Waiting)
             || (begun.is_some()
                 && (stage == Stage::Adopted
-                    || (stage == Stage::Failed && node.status.attempts == 0)));
+                    || (stage == Stage::Failed
+                        && node.answer().is_none_or(|answer| answer.attempts == 0))));
         match node.absence {
             Some(Absence::Down) => Some("is down"),
             Some(Absence::PoweredDown | Absence::NotInSlurm) => Some("was powered down"),
             _ if node.in_slurm.is_drained && !was_drained => Some("was drained"),
             absence
                 if is_new
-                    || (has_begun && (node.has_rebooted || absence == Some(Absence::Booting))) =>
+                    || (has_begun
+                        && (node.silence() == Some(Silence::EarlierBoot)
+                            || absence == Some(Absence::Booting))) =>
             {
                 Some("was replaced or rebooted")
             }
@@ -109,7 +121,7 @@ impl CanaryState {
         let canaries = names(&canary.nodes);
         let stages: Vec<_> = nodes
             .iter()
-            .filter(|(node, _)| canaries.contains(&node.status.node))
+            .filter(|(node, _)| canaries.contains(&node.name))
             .map(|(_, stage)| *stage)
             .collect();
         let is_settled = is_settled
@@ -132,34 +144,32 @@ impl CanaryState {
             ));
         }
         if !canary.is_given && is_settled {
-            let owing = nodes.iter().filter(|(node, stage)| {
-                *stage == Stage::Owing && canaries.contains(&node.status.node)
-            });
+            let owing = nodes
+                .iter()
+                .filter(|(node, stage)| *stage == Stage::Owing && canaries.contains(&node.name));
             let owing: Vec<_> = owing.map(|(node, _)| *node).collect();
             let chosen = if owing.is_empty() {
                 self.choose(nodes)?
             } else {
                 // A job may hold a mend for days, so an idle node tries the version too.
-                let is_under_jobs = owing
-                    .iter()
-                    .all(|node| node.status.held_by == Some(HeldBy::Job));
+                let is_under_jobs = owing.iter().all(|node| is_held_by_job(node));
+                let is_peer = |node: &Member| {
+                    owing
+                        .iter()
+                        .any(|canary| Cohort::of(canary) == Cohort::of(node))
+                };
                 let idle = nodes
                     .iter()
-                    .filter(|(node, _)| is_under_jobs && !node.has_job());
+                    .filter(|(node, _)| is_under_jobs && is_peer(node) && !node.has_job());
                 self.choose(&idle.copied().collect::<Vec<_>>())
                     .unwrap_or_default()
             };
-            let all: BTreeSet<_> = owing
-                .iter()
-                .map(|node| &node.status.node)
-                .chain(chosen)
-                .collect();
+            let all: BTreeSet<_> = owing.iter().map(|node| &node.name).chain(chosen).collect();
             canary.nodes = hostlist::fold(all).join(",");
         }
         Ok(())
     }
 
-    /// A static compute node with no job is best: Slurm does not take it away, and no job suffers from a bad version.
     fn choose<'a>(&self, nodes: &[Staged<'a>]) -> Result<Option<&'a NodeName>, String> {
         let is_fit = |node: &Member| {
             node.absence.is_none() && !node.in_slurm.is_drained && !self.is_spent(node)
@@ -170,13 +180,7 @@ impl CanaryState {
                 .filter(move |(node, stage)| *stage == wanted && is_fit(node))
                 .map(|(node, _)| *node)
         };
-        let rank = |node: &&Member| {
-            (
-                node.status.is_login_node(),
-                node.has_job(),
-                !node.status.node.as_str().contains("-st-"),
-            )
-        };
+        let rank = |node: &&Member| cohort::rank(node);
         let best = |wanted| fit(wanted).min_by_key(rank);
         let may_come = [Stage::Held, Stage::Straggling]
             .into_iter()
@@ -197,6 +201,6 @@ impl CanaryState {
             }
             (None, None) => None,
         };
-        Ok(chosen.map(|node| &node.status.node))
+        Ok(chosen.map(|node| &node.name))
     }
 }

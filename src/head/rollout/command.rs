@@ -206,7 +206,7 @@ fn resume(poller: &mut Poller, flags: &DriveFlags) -> Result<(Gate, String)> {
                 .nodes
                 .iter()
                 .filter(|node| node.is(State::Applying))
-                .map(|node| &node.status.node);
+                .map(|node| &node.name);
             let admitted = before.admitted_nodes();
             gate.admitted =
                 hostlist::fold(at_work.filter(|name| admitted.contains(name))).join(",");
@@ -247,7 +247,7 @@ fn canary(flags: &DriveFlags, fleet: &Fleet) -> Result<Option<Canary>> {
     };
     let refuse = |cause| Error::Usage(format!("--canary: {cause}"));
     let names = node_list::parse(list).map_err(refuse)?;
-    let expected: HashSet<_> = fleet.expected().map(|node| &node.status.node).collect();
+    let expected: HashSet<_> = fleet.present().map(|node| &node.name).collect();
     if let Some(stranger) = names.iter().find(|name| !expected.contains(name)) {
         return Err(refuse(format!(
             "{stranger} is not one of the expected nodes"
@@ -269,15 +269,18 @@ fn canary(flags: &DriveFlags, fleet: &Fleet) -> Result<Option<Canary>> {
 
 fn refuse_ungated(fleet: &Fleet) -> Result<()> {
     let ungated: Vec<&NodeName> = fleet
-        .expected()
-        .filter(|node| node.status.program_version.is_none())
-        .map(|node| &node.status.node)
+        .present()
+        .filter(|node| {
+            node.last_report()
+                .is_none_or(|report| report.program_version.is_none())
+        })
+        .map(|node| &node.name)
         .collect();
     let whom = match &ungated[..] {
         [] if fleet.has_short_pool => {
             format!("every login node ({})", fleet.pools.describe().join("; "))
         }
-        [] if fleet.expected().next().is_some() => return Ok(()),
+        [] if fleet.present().next().is_some() => return Ok(()),
         [] if fleet.is_from_slurm => {
             return Err(Error::Usage(
                 "no node is running, so there is none to try the version on".to_owned(),

@@ -114,7 +114,7 @@ impl<'a> Driver<'a> {
             _ => after
                 .as_ref()
                 .zip(fleet.as_ref())
-                .and_then(|(gate, fleet)| narration::owing_canary(gate, fleet)),
+                .and_then(|(gate, fleet)| narration::obstacle(gate, fleet)),
         });
         if let Some(fleet) = fleet
             && fleet.publish.trigger.version == self.driving.version

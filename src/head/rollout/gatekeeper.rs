@@ -86,9 +86,11 @@ pub fn resume(cx: &Context, change: impl FnOnce(&mut Gate) -> Result<()>) -> Res
 pub fn halt(cx: &Context, reason: Option<String>) -> Result<Gate> {
     let _held = lock(cx)?;
     let read = gate_file::read_usable(cx)?;
-    let Ok(Some((mut gate, written_at))) = read.file.clone() else {
+    let Ok(Some((stored, written_at))) = read.file.clone() else {
         return Err(no_rollout());
     };
+    // The version may have come while the gate had no driver, and it is that one which is halted.
+    let mut gate = read.governing().map_or(stored, |gate| read.bound(gate));
     // This write must not make the gate last longer.
     let now = folder::server_time(cx).unwrap_or(written_at);
     gate.lasts = gate
@@ -139,6 +141,14 @@ pub fn publish(cx: &Context, version: &Version) -> Result<Option<Version>> {
         return Err(Error::Usage(format!(
             "{version} is gated by a rollout; use `rollout resume` or `rollout release`"
         )));
+    }
+    // The gate's version may have come while it had no driver, and only the trigger then names it.
+    if let Some(gate) = read
+        .governing()
+        .filter(|gate| gate.version.is_none() && gate.halted.is_some())
+    {
+        write(cx, &read.bound(gate))?;
+        read = gate_file::read(cx)?;
     }
     // In the other order, the gated version would be open to all for a moment.
     let replaced = trigger::replace(cx, version)?;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::cluster::dna;
 use crate::cluster::gate::{Gate, names};
-use crate::cluster::status::Status;
 use crate::common::context::Context;
 use crate::common::version::Version;
 use crate::head::fleet::member::Member;
 use crate::head::fleet::{Fleet, screen};
+use crate::head::rollout::cohort::{self, Cohort};
 use crate::head::rollout::pass::End;
 use crate::head::rollout::stage::Stage;
 use crate::sys::text::counted;
@@ -61,18 +61,35 @@ pub fn end(end: &End, version: Option<&Version>) -> String {
     }
 }
 
-/// Why the canary has not succeeded, although it has applied the version.
-pub fn owing_canary(gate: &Gate, fleet: &Fleet) -> Option<String> {
-    let canaries = (!gate.canary.has_passed).then(|| names(&gate.canary.nodes))?;
-    let is_owing = |node: &&Member| {
-        canaries.contains(&node.status.node)
-            && Stage::of(node, gate.version.as_ref()) == Stage::Owing
+/// Why no further node is admitted, if that may last for as long as a job or a pause does.
+pub fn obstacle(gate: &Gate, fleet: &Fleet) -> Option<String> {
+    const REMEDY: &str = "`rollout release` updates every node all the same";
+    let stage = |node| (node, Stage::of(node, gate.version.as_ref()));
+    let nodes: Vec<_> = fleet.nodes.iter().map(stage).collect();
+    let lacks_mount = |is_meant: &dyn Fn(&Member) -> bool| {
+        let (node, _) = nodes
+            .iter()
+            .find(|(node, stage)| *stage == Stage::Owing && is_meant(node))?;
+        let reason = node.shown().reason.clone()?;
+        Some(format!(
+            "the canary {} lacks a mount ({reason}). {REMEDY}",
+            node.name
+        ))
     };
-    let Status { node, reason, .. } = &fleet.nodes.iter().find(is_owing)?.status;
-    let reason = reason.as_ref()?;
-    Some(format!(
-        "the canary {node} lacks a mount ({reason}). `rollout release` updates every node all the same"
-    ))
+    if !gate.canary.has_passed {
+        let canaries = names(&gate.canary.nodes);
+        return lacks_mount(&|node| canaries.contains(&node.name));
+    }
+    let crowd = cohort::crowd(&nodes).filter(|_| gate.admitted.is_empty())?;
+    lacks_mount(&|node| Cohort::of(node) == crowd.cohort).or_else(|| {
+        let (cohort, names) = (
+            crowd.cohort,
+            screen::hosts(crowd.nodes.iter().map(|node| &node.name)),
+        );
+        crowd.is_held.then(|| {
+            format!("no {cohort} has succeeded, and jobs or pauses hold {names}. {REMEDY}")
+        })
+    })
 }
 
 pub fn tally(fleet: &Fleet) -> String {
@@ -86,8 +103,13 @@ pub fn tally(fleet: &Fleet) -> String {
 /// For a gate that stays.
 pub fn advice(cx: &Context, gate: &Gate, fleet: Option<&Fleet>) -> String {
     // ParallelCluster's action needs a dna of the version, which `publish` does not make.
-    let runs_chef =
-        fleet.is_some_and(|fleet| fleet.nodes.iter().any(|node| node.status.mounts.is_some()));
+    let runs_chef = fleet.is_some_and(|fleet| {
+        fleet
+            .nodes
+            .iter()
+            .filter_map(Member::last_report)
+            .any(|report| report.mounts.is_some())
+    });
     let is_stock =
         cx.settings.action().is_parallelclusters() && dna::read_or_empty(cx).is_head_node();
     let back = match gate.version_to_go_back_to() {
@@ -95,7 +117,12 @@ pub fn advice(cx: &Context, gate: &Gate, fleet: Option<&Fleet>) -> String {
         Some(before) if !runs_chef && !is_stock => format!("`publish --force {before}`"),
         _ => "`pcluster update-cluster` with the earlier configuration, unless ParallelCluster rolls back by itself".to_owned(),
     };
+    let fix = if gate.halted.is_some() {
+        " To gate a fix too: `rollout start --next --force`."
+    } else {
+        ""
+    };
     format!(
-        "The gate stays shut. Next: `rollout resume` to go on, or `rollout release` to update every node. To go back: {back}."
+        "The gate stays shut. Next: `rollout resume` to go on, or `rollout release` to update every node.{fix} To go back: {back}."
     )
 }

@@ -106,7 +106,7 @@ impl Driving {
                     None
                 }
             },
-            _ => {
+            (None, None, _) | (None, Some(_), None) => {
                 self.driver_state.restart_slot_timers();
                 None
             }

@@ -8,8 +8,9 @@ use crate::cluster::hostlist;
 use crate::common::node_name::NodeName;
 use crate::head::fleet::Fleet;
 use crate::head::fleet::member::{Member, SILENCE_GRACE};
-use crate::head::rollout::canary::{CanaryState, Staged};
-use crate::head::rollout::stage::Stage;
+use crate::head::rollout::canary::CanaryState;
+use crate::head::rollout::cohort;
+use crate::head::rollout::stage::{Stage, Staged};
 use crate::sys::text::{counted, shorten};
 use crate::sys::time::Timestamp;
 
@@ -66,7 +67,7 @@ fn advance(
             .map(|(node, _)| *node)
     };
     let failed = at(Stage::Failed)
-        .filter(|node| node.has_reported_failure || !driver_state.canary_state.is_spent(node))
+        .filter(|node| node.has_failed() || !driver_state.canary_state.is_spent(node))
         .count();
     if failed > gate.limits.max_failed {
         return Err(format!(
@@ -79,31 +80,41 @@ fn advance(
     // A node may have read the gate just before it lost its slot. It would have reported first,
     // so the slot is free at the next poll, and not before.
     let admitted = gate.admitted_nodes();
-    let (mut kept, mut taken, mut waiting) = (BTreeSet::new(), 0, Vec::new());
+    let (mut kept, mut busy, mut waiting) = (BTreeSet::new(), Vec::new(), Vec::new());
     for &(node, stage) in &nodes {
-        let name = &node.status.node;
+        let name = &node.name;
         if admitted.contains(name)
             && !matches!(
                 stage,
                 Stage::Done | Stage::Owing | Stage::Adopted | Stage::Failed
             )
         {
-            taken += 1;
+            busy.push(node);
             if driver_state.renew_slot(node, stage, now) {
                 kept.insert(name);
             }
         } else if stage == Stage::Working {
-            taken += 1;
+            busy.push(node);
         } else if stage == Stage::Waiting {
             waiting.push(node);
         }
     }
 
+    // The canary has booted with the version, as has every other node. So the gate holds nobody.
+    let has_nobody_to_hold = !gate.canary.is_given
+        && !gate.canary.nodes.is_empty()
+        && at(Stage::Adopted).next().is_some()
+        && nodes
+            .iter()
+            .all(|(_, stage)| matches!(stage, Stage::Adopted | Stage::Gone));
+    if has_nobody_to_hold && !fleet.awaits_pool() {
+        return Ok(Step::Lift);
+    }
     if !gate.canary.has_passed {
         driver_state.canary_state.advance(
             &mut gate.canary,
             &nodes,
-            taken == 0,
+            busy.is_empty(),
             gate.limits.soak,
             now,
         )?;
@@ -111,29 +122,30 @@ fn advance(
     if gate.canary.has_passed {
         let is_live = |(node, stage): &&Staged| {
             node.absence.is_none()
-                && node.answer.is_some()
-                && !node.is_gone()
+                && node.answer().is_some()
+                && !node.is_lost()
                 && !matches!(stage, Stage::Adopted | Stage::Straggling | Stage::Gone)
         };
         let batch = gate.limits.batch.of(nodes.iter().filter(is_live).count());
-        if taken == 0
+        let is_over = busy.is_empty()
             && waiting.is_empty()
             && at(Stage::Awaited).next().is_none()
-            && !fleet.awaits_pool()
-        {
-            return lift_unless_too_many(
-                at(Stage::Straggling)
-                    .map(|node| &node.status.node)
-                    .collect(),
-                batch,
-            );
+            && !fleet.awaits_pool();
+        if is_over {
+            match cohort::crowd(&nodes) {
+                None => return lift_unless_too_many(at(Stage::Straggling).collect(), batch),
+                Some(crowd) if !crowd.is_held => return lift_unless_too_many(crowd.nodes, 1),
+                // The gate stays until one of them has tried, so those that did not start get another chance.
+                Some(_) => driver_state.revoked.clear(),
+            }
         }
-        waiting.truncate(batch.saturating_sub(taken));
+        waiting = cohort::admissible(&nodes, &busy, &waiting);
+        waiting.truncate(batch.saturating_sub(busy.len()));
     } else {
         let canaries = names(&gate.canary.nodes);
-        waiting.retain(|node| canaries.contains(&node.status.node));
+        waiting.retain(|node| canaries.contains(&node.name));
         // Nothing can go on without a canary, so those that did not start get another chance.
-        if taken == 0
+        if busy.is_empty()
             && waiting.is_empty()
             && at(Stage::Done).chain(at(Stage::Awaited)).next().is_none()
         {
@@ -144,14 +156,17 @@ fn advance(
     Ok(Step::Continue(Box::new(gate)))
 }
 
-fn lift_unless_too_many(stragglers: Vec<&NodeName>, batch: usize) -> Result<Step, String> {
+fn lift_unless_too_many(stragglers: Vec<&Member>, batch: usize) -> Result<Step, String> {
     if stragglers.len() <= batch {
         return Ok(Step::Lift);
     }
     Err(format!(
         "{} never started, and would all start at once if the gate were lifted: {}; `rollout release` lifts it all the same",
         counted(stragglers.len(), "node"),
-        shorten(&hostlist::fold(stragglers).join(","), 300)
+        shorten(
+            &hostlist::fold(stragglers.iter().map(|node| &node.name)).join(","),
+            300
+        )
     ))
 }
 
@@ -162,9 +177,11 @@ impl DriverState {
     }
 
     fn stage(&mut self, node: &Member, gate: &Gate, publish_age: Duration) -> Stage {
-        let status = &node.status;
+        let boot_id = node
+            .last_report()
+            .and_then(|report| report.boot_id.as_ref());
         let is_successor =
-            (self.started_in.get(&status.node)).is_some_and(|boot| *boot != status.boot_id);
+            (self.started_in.get(&node.name)).is_some_and(|boot| boot.as_ref() != boot_id);
         let stage = Stage::of(node, gate.version.as_ref());
         let is_given_up = match stage {
             // Another instance has taken the name of one that was at work.
@@ -173,12 +190,11 @@ impl DriverState {
             Stage::Awaited => publish_age > LONGEST_WAIT,
             Stage::Adopted | Stage::Straggling => false,
             Stage::Working | Stage::Failed => {
-                self.started_in
-                    .insert(status.node.clone(), status.boot_id.clone());
+                self.started_in.insert(node.name.clone(), boot_id.cloned());
                 false
             }
             Stage::Done | Stage::Owing | Stage::Held | Stage::Gone => {
-                self.started_in.remove(&status.node);
+                self.started_in.remove(&node.name);
                 false
             }
         };
@@ -190,15 +206,15 @@ impl DriverState {
     }
 
     fn has_given_up_on(&self, node: &Member) -> bool {
-        let revoked = self.revoked.get(&node.status.node);
+        let revoked = self.revoked.get(&node.name);
         revoked.is_some_and(|(times, report)| {
-            *times >= MOST_ADMISSIONS || (report.is_some() && *report == node.status.updated_at)
+            *times >= MOST_ADMISSIONS || (report.is_some() && *report == reported_at(node))
         })
     }
 
     /// Returns whether the node keeps its slot, and notes it if it does not.
     fn renew_slot(&mut self, node: &Member, stage: Stage, now: Duration) -> bool {
-        let name = &node.status.node;
+        let name = &node.name;
         let since = self.admitted_at.entry(name.clone()).or_insert(now);
         if stage == Stage::Working {
             *since = now;
@@ -214,12 +230,16 @@ impl DriverState {
         let (times, report) = self.revoked.entry(name.clone()).or_default();
         *times = times.saturating_add(1);
         *report = if never_started {
-            node.status.updated_at
+            reported_at(node)
         } else {
             None
         };
         false
     }
+}
+
+fn reported_at(node: &Member) -> Option<Timestamp> {
+    node.last_report()?.updated_at
 }
 
 /// The `kept` nodes, and as many `added` ones as the gate has room for.
@@ -237,7 +257,7 @@ fn fitting_list(kept: &BTreeSet<&NodeName>, added: &[&Member]) -> String {
     let mut all: Vec<_> = kept
         .iter()
         .copied()
-        .chain(added.iter().map(|node| &node.status.node))
+        .chain(added.iter().map(|node| &node.name))
         .take_while(&mut fits)
         .collect();
     all.sort();

@@ -142,6 +142,7 @@ fn the_gate_stays_small_for_100_000_nodes_whose_names_do_not_fold() {
     };
     world.machines = (0..100_000).map(machine).collect();
     world.pass_time();
+    world.machines[0].report.0.state = crate::cluster::status::State::UpToDate;
     let mut gate = gate();
     gate.canary.has_passed = true;
     let Step::Continue(next) = step(

@@ -148,6 +148,8 @@ impl World {
             absence: (!it.is_alive && matches!(it.nature, Nature::ScaledDown | Nature::LongGone))
                 .then_some(Absence::PoweredDown),
             booted_at: Some(at(it.booted_at)),
+            is_unregistered: false,
+            reason_given_at: None,
             host: None,
             state: SlurmState::default(),
         };
@@ -196,7 +198,9 @@ impl World {
         let unproved = self
             .machines
             .iter()
-            .filter(|it| it.started_at.is_some() && it.nature != Nature::ScaledDown);
+            .filter(|it| it.started_at.is_some() && it.nature != Nature::ScaledDown)
+            // A job holds its mend, so another tries too.
+            .filter(|it| !(it.nature == Nature::Mending && it.has_succeeded));
         assert!(
             self.gate.canary.has_passed || unproved.count() <= 1,
             "a second node started before the canary had passed"
