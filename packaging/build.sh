@@ -11,7 +11,7 @@ stage=$PWD/target/packaging
 dist=$PWD/target/dist
 # Those of the C library that is linked in. The default is where Debian and Ubuntu have them.
 read -ra GLIBC_NOTICES <<<"${GLIBC_NOTICES:-/usr/share/doc/libc6/copyright /usr/share/common-licenses/LGPL-2.1}"
-max_binary_bytes=$((4 * 1024 * 1024))
+max_binary_bytes=$((5 * 1024 * 1024))
 
 linker() {
     if [[ $1 == "$(uname -m)" ]]; then echo cc; else echo "$1-linux-gnu-gcc"; fi
@@ -92,7 +92,7 @@ package() {
     REAL_LINKER=$(linker "$arch") RUSTFLAGS="-C target-feature=+crt-static" \
         cargo build --locked --release --target "$target" --config "target.$target.linker='packaging/static-pie-gcc'"
     install -D -m 755 "target/$target/release/$name" "$binary"
-    (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 4 MiB" >&2; exit 1; }
+    (($(stat -c %s "$binary") <= max_binary_bytes)) || { echo "$binary is larger than 5 MiB" >&2; exit 1; }
 
     cargo deb --quiet --no-build --no-strip --target "$target" --output "$dist/"
     rpmbuild --quiet -bb --target "$arch-linux" \

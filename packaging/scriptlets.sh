@@ -1,12 +1,13 @@
 #!/bin/sh
 # What both packages do around their files. build.sh puts these functions ahead of each scriptlet.
 # None of them starts a stopped timer, which would race the node's bootstrap, or stops the service.
+# None waits for a job of systemd's, which can be queued behind any other.
 
 name=pcluster-check-update
 held=/run/systemd/system/$name.service
 idle="flock -n /run/$name.lock true && ! systemctl show -p ActiveState $name.service | grep -q activating"
 # `try-restart` complains where there is no such unit, as on a head node once ours is gone.
-restart_timer="if systemctl is-active --quiet $name.timer; then systemctl try-restart $name.timer; fi"
+restart_timer="if systemctl is-active --quiet $name.timer; then systemctl --no-block try-restart $name.timer; fi"
 let_go="rm -f $held $held.d/50-take-over.conf; systemctl daemon-reload; $restart_timer"
 
 systemd_is_running() {
@@ -25,7 +26,7 @@ before_removal() {
     if [ ! -f "/etc/systemd/system/$name.service" ]; then
         systemctl --no-reload disable "$name.timer" || true
         if systemd_is_running; then
-            systemctl stop "$name.timer" || true
+            systemctl --no-block stop "$name.timer" || true
         fi
     fi
     # Without our settings, systemd would time out a running update and kill its daemons.

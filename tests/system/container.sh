@@ -2,7 +2,7 @@
 # usage: container.sh SCRIPT [ARGUMENT...]
 # Boots a throwaway systemd-nspawn container with no network, runs the project's SCRIPT in it as a
 # service, and exits with its status. After a reboot SCRIPT runs again.
-# The project is at /project, read-only. Needs root.
+# The project is at /project, read-only. IMAGE=daemons chooses the other image of images.sh. Needs root.
 set -euo pipefail
 project=$(cd "$(dirname "$0")/../.." && pwd)
 # shellcheck source=tests/system/images.sh
@@ -45,7 +45,7 @@ if [[ $1 == --boot ]]; then
     boot "${@:2}"
 fi
 
-image=$(container_root)
+image=$("${IMAGE:-container}_root")
 work=$(mktemp -d "$cache/run.XXXXXX")
 cgroup=$(findmnt --types cgroup2 --noheadings --first-only --output TARGET)/pcluster-check-update-${work##*.}
 mkdir "$cgroup"

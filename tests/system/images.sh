@@ -26,13 +26,25 @@ debian_root() {
 }
 
 container_root() {
-    debian_root container systemd,systemd-sysv,dbus,procps,rpm,logrotate,iproute2,jq,slurmctld,slurmd,slurm-client,munge
+    debian_root container systemd,systemd-sysv,dbus,procps,rpm,logrotate,iproute2,jq,slurmctld,slurmd,slurm-client,munge,needrestart
 }
 
 guest_root() {
     debian_root guest systemd,systemd-sysv,dbus,procps,udev,kmod,iproute2,nftables,nfs-kernel-server,linux-image-cloud-amd64
 }
 
+# Debian 13 has Slurm 24.11. ParallelCluster's node daemons and moto, a mock of AWS, go into /opt/python.
+daemons_root() {
+    local root
+    root=$(suite=trixie debian_root daemons systemd,systemd-sysv,dbus,procps,iproute2,jq,slurmctld,slurmd,slurm-client,munge,python3) || return
+    if [[ ! -d $root/opt/python ]]; then
+        "$cache/tools/aws/bin/pip" install --quiet --no-compile --upgrade --target "$root/opt/python.partial" --python-version 3.13 \
+            --only-binary :all: aws-parallelcluster-node==3.16.1 'moto[server]>=5,<6' >&2 || return
+        mv "$root/opt/python.partial" "$root/opt/python"
+    fi
+    echo "$root"
+}
+
 if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
-    container_root && guest_root
+    container_root && guest_root && daemons_root
 fi
