@@ -37,14 +37,14 @@ const RULES: [(&str, &str); 9] = [
     ("jobs", "sinfo"),
     (
         "mounts",
-        "comparison device entry fstab ledger mapping mount_point",
+        "comparison device entry fstab ledger line_memory mapping mount_point",
     ),
     ("node", "commands::readiness report::view"),
     (
         "head::fleet",
-        "cause member node_list pools slurm_nodes tracker",
+        "cause groups kind member node_list pools slurm_nodes stumbled tracker verdict",
     ),
-    ("head::rollout", "canary pass stage step"),
+    ("head::rollout", "canary cohort pass stage step"),
 ];
 
 /// Each module's path, and its source without the unit tests.

@@ -35,17 +35,12 @@ pub fn examine(cx: &Context, facts: &mut Facts) {
     } else if facts.boot_version.is_none() {
         facts.boot_version = dna.config_version().map(BootVersion::Known);
     }
-    facts.adoption = Some(consider(cx, facts, &dna, written_at, finalize));
+    facts.launched_at = facts.launched_at.or(written_at);
+    facts.adoption = Some(consider(cx, facts, &dna, finalize));
 }
 
 /// Whether the node already has all that the target would give it.
-fn consider(
-    cx: &Context,
-    facts: &Facts,
-    dna: &Dna,
-    dna_written_at: Option<Timestamp>,
-    finalize: Option<ChefRun>,
-) -> Adoption {
+fn consider(cx: &Context, facts: &Facts, dna: &Dna, finalize: Option<ChefRun>) -> Adoption {
     use Adoption::{AfterFinalize, AfterPublish, Never, Now};
     let is_overdue = |since| sys::now().since(since) >= dna::time_limit(cx, dna);
     // `finalize` starts the timer, and an update beside it would race the bootstrap.
@@ -59,33 +54,46 @@ fn consider(
             AfterFinalize
         };
     }
-    if !cx.settings.adopt_boot_version {
-        return Never("adopt_boot_version is off");
-    }
     if !cx.settings.action().is_parallelclusters() {
         return Never("its action is not ParallelCluster's");
     }
-    let Some(booted_at) = dna_written_at else {
+    let Some(launched_at) = facts.launched_at else {
         return Never("it has no dna");
     };
+    // The old version would take mounts from the node's first job or user.
+    if has_booted_ahead(facts, launched_at)
+        && !is_overdue(launched_at)
+        && !shared_dna::has_update_failed(cx).unwrap_or(false)
+    {
+        return AfterPublish;
+    }
+    if !cx.settings.adopt_boot_version {
+        return Never("adopt_boot_version is off");
+    }
     // Only the update runs a login node's `OnNodeUpdated`, and renews its login settings.
     if dna.node_type().as_deref() != Some("ComputeFleet") {
         return Never("only a compute node adopts");
     }
-    let lead = facts
-        .published_at()
-        .map(|time| booted_at.since(time.into()));
-    let is_ahead = lead > Some(TEMPLATES_LEAD) && !is_overdue(booted_at);
     match (finalize, facts.booted_with()) {
         (None, _) => Never("the last run in Chef's log is not the boot's finalize"),
         (_, None) => Never("its dna was written after finalize began, or names no version"),
         (Some(run), _) if run.failed => Never("finalize failed"),
         (Some(run), _) if !run.completed => Never("finalize never finished"),
         (_, version) if version == facts.target() => Now,
-        // The old version would take mounts from the node's first job.
-        _ if is_ahead && !shared_dna::has_update_failed(cx).unwrap_or(false) => AfterPublish,
-        _ => Never("it booted with another version"),
+        (Some(_), Some(_)) => Never("it booted with another version"),
     }
+}
+
+/// Whether the node booted with a version that is not yet published. A version's name does not say
+/// whether it is the newer, but no template lags behind its publish for this long.
+fn has_booted_ahead(facts: &Facts, launched_at: Timestamp) -> bool {
+    let lead = facts
+        .published_at()
+        .map(|time| launched_at.since(time.into()));
+    lead > Some(TEMPLATES_LEAD)
+        && facts
+            .booted_with()
+            .is_some_and(|version| Some(version) != facts.target())
 }
 
 /// Why the checkpoint's `version` is not believed, after the stock script or an admin has run the

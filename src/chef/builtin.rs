@@ -111,8 +111,8 @@ fn wait_for_shared(cx: &Context, own: &Dna, version: &Version) -> Result<Dna, St
         let reason = match found {
             // The head node rewrites the trigger in place.
             _ if published.is_none() => "the trigger is empty".to_owned(),
-            Ok(merged) => return Ok(merged),
-            Err(reason) => reason,
+            SharedDna::Ready(merged) => return Ok(merged),
+            SharedDna::NotYet(reason) => reason,
         };
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
             return Err(format!(
@@ -130,15 +130,16 @@ fn wait_for_shared(cx: &Context, own: &Dna, version: &Version) -> Result<Dna, St
 
 fn read_shared(cx: &Context, own: &Dna, version: &Version) -> Result<SharedDna, Error> {
     let mut template = match shared_dna::read_template(cx, own, version)? {
-        Ok(template) => template,
+        SharedDna::Ready(template) => template,
         not_yet => return Ok(not_yet),
     };
-    Ok(
-        shared_dna::read(cx, &shared_dna::extra_path(cx))?.map(|extra| {
+    Ok(match shared_dna::read(cx, &shared_dna::extra_path(cx))? {
+        SharedDna::Ready(extra) => {
             deep_merge(&mut template.0, extra.0);
-            template
-        }),
-    )
+            SharedDna::Ready(template)
+        }
+        not_yet => not_yet,
+    })
 }
 
 fn replace_own(cx: &Context, ownership: Ownership, merged: &Dna) -> Result<(), Error> {

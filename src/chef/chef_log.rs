@@ -1,7 +1,7 @@
 //! Follows what one attempt appends to Chef's log, which may be missing or huge.
 //!
-//! Lines that a rotation takes away are not searched for. Without them the attempt has no proof,
-//! and runs again.
+//! A file that a rotation renames is followed too. Lines that a truncation takes away are not searched
+//! for: without them the attempt has no proof, and runs again.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -45,8 +45,9 @@ pub struct ChefLog {
     path: PathBuf,
     /// How far the log has been read.
     pub mark: LogMark,
-    /// Kept open, because Chef goes on writing to it after a rename.
     file: Option<File>,
+    /// The file that the path led to before, and how far that has been read. Chef goes on writing to it.
+    renamed: Option<(File, LogMark)>,
     unfinished_line: Vec<u8>,
     reader: LogReader,
 }
@@ -72,6 +73,7 @@ impl ChefLog {
             path,
             mark,
             file,
+            renamed: None,
             unfinished_line: Vec::new(),
             reader: LogReader::default(),
         }
@@ -79,22 +81,37 @@ impl ChefLog {
 
     /// All that has been logged since the start. A log that cannot be read says nothing.
     pub fn read(&mut self) -> LogReader {
-        let held = self.file.take();
-        let current = file::open(&self.path).ok().map(|(file, _)| file);
-        for file in held.into_iter().chain(current) {
-            let _ = self.catch_up(&file);
-            self.file = Some(file);
+        let current = file::open(&self.path).ok();
+        let inode = current.as_ref().map(|(_, metadata)| metadata.ino());
+        let is_renamed =
+            |file: &mut File| file.metadata().is_ok_and(|held| Some(held.ino()) != inode);
+        if let Some(held) = self.file.take_if(is_renamed) {
+            // Of two rotations in one attempt, the first has the file that Chef writes to.
+            self.renamed
+                .get_or_insert((held, std::mem::take(&mut self.mark)));
+        }
+        if let Some((file, mut mark)) = self.renamed.take() {
+            let _ = self.catch_up(&file, &mut mark);
+            self.renamed = Some((file, mark));
+        }
+        if let Some(file) = current.map(|(file, _)| file).or(self.file.take()) {
+            let mut mark = self.mark.clone();
+            let _ = self.catch_up(&file, &mut mark);
+            (self.file, self.mark) = (Some(file), mark);
         }
         let mut reader = self.reader.clone();
         reader.read_line(&String::from_utf8_lossy(&self.unfinished_line));
         reader
     }
 
-    fn catch_up(&mut self, file: &File) -> io::Result<()> {
-        let has_only_grown = mark_at(file, self.mark.length).is_ok_and(|mark| mark == self.mark);
-        let mut start = if has_only_grown { self.mark.length } else { 0 };
+    fn catch_up(&mut self, file: &File, mark: &mut LogMark) -> io::Result<()> {
+        let has_only_grown = mark_at(file, mark.length).is_ok_and(|found| found == *mark);
+        if !has_only_grown && mark.length > 0 {
+            self.reader.note_gap();
+        }
+        let mut start = if has_only_grown { mark.length } else { 0 };
         let end = file.metadata()?.len();
-        self.mark = mark_at(file, end)?;
+        *mark = mark_at(file, end)?;
         if end.saturating_sub(start) > 2 * WINDOW_BYTES {
             self.read_window(file, start, WINDOW_BYTES)?;
             start = end - WINDOW_BYTES;

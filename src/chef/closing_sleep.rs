@@ -22,13 +22,29 @@ const SLEEP: &str =
 /// write it. With `None`, the script runs as it is.
 pub fn skip(command: &mut Command, script: &Path) -> Option<File> {
     let is_bash = program::shebang(script)?.trim_end().ends_with("bash");
-    if !is_bash || !paths::is_stock_action(script) || std::env::var_os("BASH_ENV").is_some() {
+    if !is_bash || !paths::is_stock_action(script) || !would_source_only_ours() {
         return None;
     }
     let mut file = File::from(memfd_create(c"skip-sleep", MFdFlags::empty()).ok()?);
     let descriptor = file.as_raw_fd();
-    // What the script runs inherits neither the variable nor the file.
-    writeln!(file, "unset BASH_ENV; exec {descriptor}<&-; {SLEEP}").ok()?;
+    // What the script runs inherits neither the variable, the file nor, under `allexport`, the function.
+    writeln!(
+        file,
+        "unset BASH_ENV; exec {descriptor}<&-; {SLEEP}; export -nf sleep"
+    )
+    .ok()?;
     command.env("BASH_ENV", format!("/proc/self/fd/{descriptor}"));
     Some(file)
+}
+
+/// In POSIX mode and in privileged mode bash ignores `BASH_ENV`, and so would pass it on.
+fn would_source_only_ours() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some();
+    let options = std::env::var("SHELLOPTS").unwrap_or_default();
+    !["BASH_ENV", "POSIXLY_CORRECT", "POSIX_PEDANTIC"]
+        .into_iter()
+        .any(is_set)
+        && !options
+            .split(':')
+            .any(|option| matches!(option, "posix" | "privileged"))
 }

@@ -1,10 +1,8 @@
 //! Whether an attempt succeeded, and if not, why.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
-use crate::chef::log_reader::{ChefResult, ChefRun, LogReader};
+use crate::chef::log_reader::{ChefActivity, ChefMounts, ChefResult, ChefRun, LogReader};
 use crate::cluster::dna::REMEDY;
 use crate::common::failure::{Failure, FailureKind, MAX_REASON_BYTES};
 use crate::common::version::Version;
@@ -25,9 +23,8 @@ pub struct Evidence {
     pub has_begun: bool,
     /// The result of that run. Where no proof is needed, what all of the log's new lines say.
     pub chef: ChefResult,
-    /// The directories at which that run has mounted.
-    pub mounted: BTreeSet<String>,
-    pub activity: Option<String>,
+    pub mounts: ChefMounts,
+    pub activity: Option<ChefActivity>,
     /// A fatal error outside the run: before it began, or only in the action's output.
     pub stray_fatal: Option<String>,
     /// The version in this node's dna.json.
@@ -55,7 +52,7 @@ impl Evidence {
             } else {
                 log.result()
             },
-            mounted: run.map(|run| run.mounted.clone()).unwrap_or_default(),
+            mounts: run.map(|run| run.mounts.clone()).unwrap_or_default(),
             activity: log.activity(),
             stray_fatal: if run.is_none() {
                 log.fatal_at_start()
@@ -80,10 +77,16 @@ impl Evidence {
         self.last_output = transcript.last_lines();
         self.last_words = match &self.ending {
             Ending::StepFailed { cause, .. } => Some(with_programs_words(cause, &self.last_output)),
-            Ending::ScriptWithheld(_) => None,
+            Ending::ScriptWithheld(_) | Ending::ScriptNotStarted(_) => None,
             _ => failed_ansible_task(&transcript.lines)
                 .or(last_meaningful(&self.last_output).map(str::to_owned)),
         };
+    }
+
+    /// Takes the result of a step that has followed a successful action.
+    pub fn end_with(&mut self, ending: Ending, output: &Transcript) {
+        self.ending = ending;
+        self.read_output(output);
     }
 
     pub fn is_success(&self) -> bool {
@@ -200,7 +203,7 @@ impl Evidence {
         let cause = match (&self.chef.fatal, &self.stray_fatal, &self.activity) {
             (Some(fatal), _, _) => fatal.clone(),
             (_, Some(fatal), _) if !self.chef.completed => fatal.clone(),
-            (_, _, Some(activity)) if self.ending.is_cut_off() => activity.clone(),
+            (_, _, Some(activity)) if self.ending.is_cut_off() => activity.to_string(),
             (_, _, Some(activity)) => format!("Chef never finished; it was {activity}"),
             _ => return wrong_dna,
         };

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use derive_more::Display;
+
 use crate::chef::line::{Line, Section, time};
 use crate::chef::message::Message;
 use crate::sys::text::shorten;
@@ -19,6 +21,27 @@ pub struct ChefResult {
     pub fatal: Option<String>,
 }
 
+/// What Chef is doing. A resource is named as in `mount[/data]`.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+pub enum ChefActivity {
+    #[display("waiting for another Chef run to end")]
+    WaitingForLock,
+    #[display("loading Chef's cookbooks")]
+    Loading,
+    #[display("running {_0}")]
+    Running(String),
+    #[display("retrying {_0}")]
+    Retrying(String),
+}
+
+/// The directories of a run's `mount` resources.
+#[derive(Clone, Debug, Default)]
+pub struct ChefMounts {
+    /// Chef also logs `Processing` for a mount that it skips, because something is mounted there.
+    pub processed: BTreeSet<String>,
+    pub mounted: BTreeSet<String>,
+}
+
 #[derive(Clone, Default)]
 pub struct LogReader {
     section: Section,
@@ -30,6 +53,7 @@ pub struct LogReader {
     /// What was logged by a Chef that has not begun its run.
     starting: ChefRun,
     waits_for_lock: bool,
+    has_gap: bool,
     /// The last run that began, whatever its recipe.
     pub last_run: Option<ChefRun>,
 }
@@ -92,16 +116,26 @@ impl LogReader {
     }
 
     /// What Chef is doing, from its start to the end of its run.
-    pub fn activity(&self) -> Option<String> {
-        let activity = match self.own_run() {
-            None if self.waits_for_lock => "waiting for another Chef run to end",
-            Some(run) if !run.completed && !run.failed => run
-                .activity
-                .as_deref()
-                .unwrap_or("loading Chef's cookbooks"),
-            _ => return None,
-        };
-        Some(activity.to_owned())
+    pub fn activity(&self) -> Option<ChefActivity> {
+        match self.own_run() {
+            None => self.waits_for_lock.then_some(ChefActivity::WaitingForLock),
+            Some(run) if run.completed || run.failed => None,
+            Some(run) => Some(run.activity.clone().unwrap_or(ChefActivity::Loading)),
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        !self.has_gap
+    }
+
+    /// Lines may have been lost here, so a retry may have ended unseen.
+    pub fn note_gap(&mut self) {
+        self.has_gap = true;
+        for run in self.latest.iter_mut().chain(&mut self.earlier) {
+            if let Some(ChefActivity::Retrying(resource)) = &run.activity {
+                run.activity = Some(ChefActivity::Running(resource.clone()));
+            }
+        }
     }
 
     /// The result of all the lines together, for an attempt that needs no proof.
@@ -125,10 +159,8 @@ pub struct ChefRun {
     explanation: Option<String>,
     /// That the run's own process has failed. This is the cause only if nothing says more.
     child_failure: Option<String>,
-    /// `running mount[/data]`, or `retrying mount[/data]`.
-    activity: Option<String>,
-    /// The directories at which Chef has mounted. It also logs `Processing` for a mount that it skips.
-    pub mounted: BTreeSet<String>,
+    activity: Option<ChefActivity>,
+    pub mounts: ChefMounts,
 }
 
 /// What the next lines of text belong to.
@@ -198,16 +230,15 @@ impl ChefRun {
             Some(shorten(&rest[..=rest.rfind(after)?], MAX_NAME_BYTES))
         };
         if let Some(resource) = resource("Processing ", "] action ") {
-            self.activity = Some(format!("running {resource}"));
-        } else if let Some(directory) = note
-            .strip_prefix("mount[")
-            .and_then(|rest| rest.strip_suffix("] mounted"))
-        {
-            if self.mounted.len() < MAX_MOUNTS {
-                self.mounted.insert(directory.to_owned());
-            }
+            let directory = resource
+                .strip_prefix("mount[")
+                .and_then(|rest| rest.strip_suffix(']'));
+            add_directory(&mut self.mounts.processed, directory);
+            self.activity = Some(ChefActivity::Running(resource));
+        } else if let Some(rest) = note.strip_prefix("mount[") {
+            add_directory(&mut self.mounts.mounted, rest.strip_suffix("] mounted"));
         } else if let Some(resource) = resource("Retrying execution of ", "], ") {
-            self.activity = Some(format!("retrying {resource}"));
+            self.activity = Some(ChefActivity::Retrying(resource));
         } else if is_run_complete(note) {
             // A second run after a fatal one finds no difference to mount, so it proves nothing.
             self.completed |= !self.failed;
@@ -229,6 +260,12 @@ impl ChefRun {
             completed: self.completed,
             fatal: self.failed.then(cause),
         }
+    }
+}
+
+fn add_directory(directories: &mut BTreeSet<String>, directory: Option<&str>) {
+    if directories.len() < MAX_MOUNTS {
+        directories.extend(directory.map(str::to_owned));
     }
 }
 

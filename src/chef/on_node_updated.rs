@@ -14,7 +14,7 @@ const MOST_LATE_RUNS: u32 = 3;
 
 /// Whether the script must succeed at `version`. It need not on a node that has that version or has
 /// had it, or may have, as after a damaged record.
-pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version) -> bool {
+pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version, runs_chef: bool) -> bool {
     let record = &facts.record;
     let may_have_applied = facts.checkpoint.version().filter(|_| record.was_damaged);
     let had = [
@@ -23,18 +23,15 @@ pub fn is_owed(facts: &Facts, dna: &Dna, version: &Version) -> bool {
         record.previous_version.as_ref(),
         may_have_applied,
     ];
-    dna.is_login_node() && !had.contains(&Some(version))
+    // Where the dna is damaged, the hook will tell: it speaks of the script only on a node that has one.
+    let may_be_login_node = dna.is_login_node() || (runs_chef && dna.node_type().is_none());
+    may_be_login_node && !had.contains(&Some(version))
 }
 
 /// Whether the script may have been running when the attempt was cut off. It follows a complete Chef run.
-pub fn may_have_been_interrupted(evidence: &Evidence) -> bool {
+pub fn may_have_been_interrupted(script: OwedScript, evidence: &Evidence) -> bool {
     let is_cut_off = evidence.ending.is_cut_off() || matches!(evidence.ending, Ending::Killed(_));
-    is_cut_off
-        && evidence.chef.completed
-        && !evidence
-            .last_output
-            .iter()
-            .any(|line| line.contains(SKIPPED))
+    is_cut_off && evidence.chef.completed && !script.was_skipped
 }
 
 /// The stack's state, if the hook has said that it did nothing.

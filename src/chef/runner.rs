@@ -6,10 +6,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use derive_more::Display;
+
 use crate::common::error::Error;
 use crate::common::paths::{self, Root};
+use crate::sys::atomic;
 use crate::sys::process::describe_exit;
-use crate::sys::{atomic, program};
+use crate::sys::program::Running;
 
 const PATH: [&str; 4] = ["/usr/local/bin", "/bin", "/usr/bin", "/opt/aws/bin"];
 const ENVIRONMENT_FILE: &str = "/etc/parallelcluster/pcluster_cookbook_environment.sh";
@@ -86,7 +89,7 @@ impl<'a> Runner<'a> {
             ])
             .arg(attributes)
             .args(["--override-runlist", recipe]);
-        run(&mut chef)
+        run(&mut chef).map_err(|error| error.to_string())
     }
 
     /// Neither forced nor lazy, so a busy filesystem stays. `-c` keeps it from asking a server that may be gone.
@@ -101,7 +104,7 @@ impl<'a> Runner<'a> {
         run_for_last_words(self.command("mount").arg(directory), Duration::MAX)
     }
 
-    pub fn hook(&self, arguments: &[&OsStr]) -> Result<(), String> {
+    pub fn hook(&self, arguments: &[&OsStr]) -> Result<(), RunError> {
         run(self
             .command(self.root.join(paths::SCRIPTS).join("fetch_and_run"))
             .args(arguments))
@@ -115,24 +118,34 @@ impl<'a> Runner<'a> {
     }
 }
 
-fn run(command: &mut Command) -> Result<(), String> {
-    let problem = match command.status() {
-        Ok(status) if status.success() => return Ok(()),
-        Ok(status) => describe_exit(status),
-        Err(error) => format!("could not start: {error}"),
-    };
-    Err(format!("{} {problem}", command.get_program().display()))
+/// Each names the program.
+#[derive(Display)]
+pub enum RunError {
+    NotStarted(String),
+    Failed(String),
+}
+
+fn run(command: &mut Command) -> Result<(), RunError> {
+    let (status, program) = (command.status(), command.get_program().display());
+    match status {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(RunError::Failed(format!(
+            "{program} {}",
+            describe_exit(status)
+        ))),
+        Err(error) => Err(RunError::NotStarted(format!(
+            "{program} could not start: {error}"
+        ))),
+    }
 }
 
 /// These programs name themselves in their errors, so their last words say all.
 fn run_for_last_words(command: &mut Command, limit: Duration) -> Result<(), String> {
-    program::run(command, limit).map(drop).map_err(|error| {
-        let message = error.to_string();
-        match message.split_once(": ") {
-            Some((how, words)) if how.contains(" exited ") => words.to_owned(),
-            _ => message,
-        }
-    })
+    match Running::start(command, limit).and_then(Running::wait) {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(failure)) => Err(failure.last_words.unwrap_or(failure.how)),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// Its mere presence tells Ohai that this is EC2.

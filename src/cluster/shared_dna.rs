@@ -11,9 +11,22 @@ use crate::common::trigger;
 use crate::common::version::Version;
 use crate::sys::{atomic, file};
 
-/// A dna file, or why it is not usable now. The head node writes these files in place and deletes
-/// them after a failed update, so it may be in a moment.
-pub type SharedDna = Result<Dna, String>;
+/// The head node writes these files in place and deletes them after a failed update, so one that is
+/// not usable now may be in a moment.
+pub enum SharedDna {
+    Ready(Dna),
+    /// With the problem.
+    NotYet(String),
+}
+
+impl SharedDna {
+    pub fn problem(self) -> Option<String> {
+        match self {
+            Self::Ready(_) => None,
+            Self::NotYet(problem) => Some(problem),
+        }
+    }
+}
 
 pub fn extra_path(cx: &Context) -> PathBuf {
     cx.shared("dna").join("extra.json")
@@ -28,23 +41,25 @@ pub fn template_path(cx: &Context, launch_template_id: &str) -> PathBuf {
 pub fn read_template(cx: &Context, own: &Dna, version: &Version) -> Result<SharedDna> {
     match own.launch_template_id() {
         Some(id) => read_version(cx, &template_path(cx, id), version),
-        None => Ok(Err("this node's dna names no launch template".to_owned())),
+        None => Ok(SharedDna::NotYet(
+            "this node's dna names no launch template".to_owned(),
+        )),
     }
 }
 
 /// A file of another version is not yet usable either.
 pub fn read_version(cx: &Context, path: &Path, version: &Version) -> Result<SharedDna> {
-    Ok(read(cx, path)?.and_then(|dna| {
-        let found = dna.config_version();
-        if found.as_ref() == Some(version) {
-            return Ok(dna);
+    Ok(match read(cx, path)? {
+        SharedDna::Ready(dna) if dna.config_version().as_ref() != Some(version) => {
+            let found = dna.config_version();
+            let found = found.as_ref().map_or("no version", Version::as_str);
+            SharedDna::NotYet(format!(
+                "{} is stale: it is for {found}, not {version}",
+                path.display()
+            ))
         }
-        let found = found.as_ref().map_or("no version", Version::as_str);
-        Err(format!(
-            "{} is stale: it is for {found}, not {version}",
-            path.display()
-        ))
-    }))
+        found => found,
+    })
 }
 
 pub fn read(cx: &Context, path: &Path) -> Result<SharedDna> {
@@ -63,11 +78,11 @@ pub fn read(cx: &Context, path: &Path) -> Result<SharedDna> {
         Err(problem) => problem,
         Ok(text) if text.trim().is_empty() => "is empty".to_owned(),
         Ok(text) => match parse_object(text.as_bytes()) {
-            Ok(object) => return Ok(Ok(Dna(object))),
+            Ok(object) => return Ok(SharedDna::Ready(Dna(object))),
             Err(_) => "is not a complete JSON object".to_owned(),
         },
     };
-    Ok(Err(format!("{} {problem}", path.display())))
+    Ok(SharedDna::NotYet(format!("{} {problem}", path.display())))
 }
 
 /// Replaces a file atomically, unless the trigger has moved on from `version`. Returns whether it did.

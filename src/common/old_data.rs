@@ -1,4 +1,4 @@
-//! What releases 0.1 to 0.3 have stored. It is converted where it is loaded, so that the rest of the
+//! What earlier releases have stored. It is converted where it is loaded, so that the rest of the
 //! program knows one form, and the files in which they left the action's output open are closed.
 
 use std::fs;
@@ -18,6 +18,27 @@ use crate::sys::{atomic, file, worker};
 
 /// No file with a failure in it is larger, except a record with the ledger of very many mounts.
 const MAX_BYTES: u64 = 64 << 20;
+
+/// Deserializes a record. Where release 0.5 has noted that a node may have booted ahead of the trigger,
+/// it has kept what a finished update had left undone from being owed.
+pub fn record<'de, D: Deserializer<'de>>(stored: D) -> Result<Value, D::Error> {
+    let mut record = Value::deserialize(stored)?;
+    if record["attempt"].is_null()
+        && !record["mounts"]["ahead_of"].is_null()
+        && let Some(changing) = record
+            .pointer_mut("/mounts/changing")
+            .and_then(Value::as_array_mut)
+    {
+        let changing = std::mem::take(changing);
+        if let Some(owed) = record
+            .pointer_mut("/mounts/owed")
+            .and_then(Value::as_array_mut)
+        {
+            owed.extend(changing);
+        }
+    }
+    Ok(record)
+}
 
 /// Deserializes the ledger of mounts, which release 0.2 kept in other lists.
 pub fn ledger<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(

@@ -1,6 +1,7 @@
 //! `doctor`'s check of Slurm's hooks.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::cluster::slurm;
@@ -8,7 +9,7 @@ use crate::cluster::slurm_conf::{REMEDY, SlurmConf};
 use crate::common::context::Context;
 use crate::common::paths;
 use crate::doctor::finding::{Finding, failed, ok, warning};
-use crate::sys::{file, worker};
+use crate::sys::{file, raw, worker};
 
 const PACKAGED: &str = "/usr/libexec/pcluster-check-update/";
 
@@ -50,28 +51,50 @@ fn judge(cx: &Context, conf: &SlurmConf, hooks: [(&str, PathBuf); 2]) -> Finding
             REMEDY,
         );
     }
-    for (key, hook) in hooks {
-        let values = conf.values(key);
-        if !values.is_empty() && !values.iter().any(|value| reaches(cx, value, &hook)) {
-            let (values, all) = (values.join(", "), hook.with_file_name("*"));
+    for (key, hook) in &hooks {
+        if hook.metadata().is_ok_and(|found| found.mode() & 0o100 == 0) {
+            return failed(
+                format_args!(
+                    "{} is not executable, so Slurm fails the {key} and drains the node",
+                    hook.display()
+                ),
+                format_args!("chmod 755 {}", hook.display()),
+            );
+        }
+    }
+    for (key, hook) in &hooks {
+        let (values, all) = (conf.values(key), on_node(cx, &hook.with_file_name("*")));
+        if !values
+            .iter()
+            .any(|value| reaches(value, &on_node(cx, hook)))
+        {
+            let setting = if values.is_empty() {
+                format!("no {key}=")
+            } else {
+                format!("{key}={}", values.join(", "))
+            };
             return warning(
-                format_args!("Slurm never runs our hook, because slurm.conf has {key}={values}"),
-                format_args!("set {key}={}, and put your script there", all.display()),
+                format_args!("Slurm never runs our hook, because slurm.conf has {setting}"),
+                format_args!(
+                    "add {key}={all} to {}, and run `scontrol reconfigure`; CustomSlurmSettings may not set that key",
+                    paths::SLURM_CONF
+                ),
             );
         }
     }
     ok("both hooks are installed, and PrologFlags has Alloc")
 }
 
-/// Whether a setting's `value`, a path that may have a `*`, names the `hook` or the package's own copy.
-fn reaches(cx: &Context, value: &str, hook: &Path) -> bool {
-    let pattern = cx.path(value).to_string_lossy().into_owned();
-    let (start, end) = pattern.split_once('*').unwrap_or((&pattern, ""));
-    let hook = hook.to_string_lossy();
-    let fits = |rest: &str| {
-        rest.is_empty() || (pattern.contains('*') && rest.ends_with(end) && !rest.contains('/'))
-    };
-    hook.strip_prefix(start).is_some_and(fits) || value.starts_with(PACKAGED)
+/// `path` as Slurm names it, which knows nothing of `--root`.
+fn on_node(cx: &Context, path: &Path) -> String {
+    let relative = path.strip_prefix(&cx.settings.root.0).unwrap_or(path);
+    Path::new("/").join(relative).display().to_string()
+}
+
+/// Whether a setting's `value`, which Slurm gives to glob(3), names the `hook` or the package's own copy.
+fn reaches(value: &str, hook: &str) -> bool {
+    let pattern = paths::absolute(value).display().to_string();
+    (value.starts_with('/') && raw::matches_glob(&pattern, hook)) || value.starts_with(PACKAGED)
 }
 
 /// The script in `directory` that runs this program. An admin chooses its name.

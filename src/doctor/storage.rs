@@ -140,7 +140,7 @@ fn shared_folder(directory: &Path, must_write: bool, result: Grade) -> io::Resul
             result,
             ..failed(
                 format_args!("this node cannot write to {shown}: {error}"),
-                "export and mount the shared directory read-write with no_root_squash, and free space there",
+                "export and mount the shared directory read-write with no_root_squash, or else make this directory and give it to the user that root becomes; and free space there",
             )
         },
     })

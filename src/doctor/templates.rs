@@ -39,11 +39,11 @@ fn examine(cx: &Context) -> Result<Finding> {
                 &shared_dna::template_path(cx, &template.name),
                 &version,
             )?
-            .err(),
+            .problem(),
             Err(cause) => Some(format!("{}: {cause}", template.name)),
         });
     }
-    problems.extend(shared_dna::read(cx, &shared_dna::extra_path(cx))?.err());
+    problems.extend(shared_dna::read(cx, &shared_dna::extra_path(cx))?.problem());
     Ok(if problems.is_empty() {
         ok(format_args!(
             "the dna of {version} is shared for {}",

@@ -11,12 +11,22 @@ use crate::doctor::finding::{Finding, failed, ok, warning};
 pub fn timer(cx: &Context) -> Finding {
     match timer_state(cx) {
         Err(error) => unanswered(TIMER, &error),
+        Ok(state) if state == "active" && has_elapsed(cx) => failed(
+            format_args!("{TIMER} is active but has elapsed, so it will never fire again"),
+            format_args!(
+                "give it OnCalendar= or OnActiveSec=, and restart it; `systemctl cat {TIMER}` shows its schedule"
+            ),
+        ),
         Ok(state) if state == "active" => ok(format_args!("{TIMER} is active")),
         Ok(state) => failed(
             format_args!("{TIMER} is {state}, so this node gets no updates"),
             format_args!("once the node's bootstrap has finished: systemctl enable --now {TIMER}"),
         ),
     }
+}
+
+fn has_elapsed(cx: &Context) -> bool {
+    systemd::property(cx, TIMER, "SubState").is_ok_and(|state| state == ["elapsed"])
 }
 
 /// What systemd shows of the schedule that the packages install.

@@ -6,7 +6,7 @@ use mail_parser::{Encoding, MessageParser, MimeHeaders};
 use serde_json::{Map, Value};
 
 use crate::cluster::dna::{Dna, is_plain_file_name};
-use crate::cluster::shared_dna;
+use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::parse_object;
@@ -208,5 +208,8 @@ pub fn may_pass(error: &str) -> bool {
 pub fn read_list(cx: &Context) -> Result<Result<Vec<Template>, String>> {
     let path = cx.shared(LIST);
     let named = |cause| format!("{}: {cause}", path.display());
-    Ok(shared_dna::read(cx, &path)?.and_then(|config| list(&config.0).map_err(named)))
+    Ok(match shared_dna::read(cx, &path)? {
+        SharedDna::Ready(config) => list(&config.0).map_err(named),
+        SharedDna::NotYet(problem) => Err(problem),
+    })
 }

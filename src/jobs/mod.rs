@@ -36,7 +36,7 @@ pub fn known(cx: &Context, own_job: Option<JobId>) -> Result<bool> {
 
 /// Whether a job runs. If the node cannot tell by itself, this asks slurmctld, which thousands of
 /// nodes share. It stores the answer, and drops the notes of jobs that have ended without an epilog.
-pub fn ask_slurm(cx: &Context) -> Result<bool> {
+pub fn ask_slurm_and_drop_ended_notes(cx: &Context) -> Result<bool> {
     let notes = Notes::read(cx)?;
     if let Some(is_running) = known_without_slurm(cx, &notes) {
         return Ok(is_running || !notes.noted.is_empty());
@@ -65,7 +65,7 @@ pub fn ask_slurm(cx: &Context) -> Result<bool> {
 /// Under `"during_jobs": "wait"`, a note whose epilog was lost would hold every update.
 pub fn drop_ended_notes(cx: &Context) -> Result<()> {
     if hold_updates(cx, None) {
-        ask_slurm(cx)?;
+        ask_slurm_and_drop_ended_notes(cx)?;
     }
     Ok(())
 }
@@ -116,7 +116,16 @@ fn run_sinfo(cx: &Context) -> Option<Answer> {
     let node = identity::name(cx);
     // Without a width, the state is cut at 20 characters.
     let columns = "CPUsState:60,StateComplete:500";
-    let arguments = ["-h", "-a", "-N", "-n", node.as_str(), "-O", columns];
+    let arguments = [
+        "--local",
+        "-h",
+        "-a",
+        "-N",
+        "-n",
+        node.as_str(),
+        "-O",
+        columns,
+    ];
     Answer::parse(&slurm::ask(cx, "sinfo", &arguments).ok()?)
 }
 

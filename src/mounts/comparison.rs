@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use crate::cluster::mount::{Mount, MountStatus};
 use crate::mounts::device::Access;
-use crate::mounts::fstab::FstabLine;
+use crate::mounts::fstab::{FstabLine, Line};
 use crate::mounts::mount_point::{MountPoint, Occupant};
-use crate::sys::text::{abridge, shorten};
+use crate::sys::text::shorten;
 use crate::update::ledger::Entry;
 
 /// All that is known of one directory.
@@ -17,19 +17,30 @@ pub struct Directory {
     pub wanted: Option<Entry>,
     /// Its entries in the ledger's two lists.
     pub others: Vec<Entry>,
-    /// Its lines in the ledger's `lines_before`.
-    pub lines_before: Vec<FstabLine>,
     pub is_ignored: bool,
     pub point: MountPoint,
 }
 
 impl Directory {
-    /// The line for `entry` if the site has added options to it, also one that Chef has since removed.
+    /// The line for `entry`, if the site has added options to it.
     pub fn sites_line(&self, entry: &Entry) -> Option<&FstabLine> {
-        let mut lines = self.point.lines.iter().chain(&self.lines_before);
-        lines
-            .find(|line| line.names(entry))
-            .filter(|line| line.has_sites_options(entry))
+        let line = self.point.lines.iter().find(|line| line.names(entry));
+        line.filter(|line| line.has_sites_options(entry))
+    }
+
+    /// Whether /etc/fstab has a line for the filesystem of `entry`, whatever an admin has made of its
+    /// options. The line of another of the directory's entries is not one.
+    pub fn has_line_for(&self, entry: &Entry) -> bool {
+        let is_anothers = |line: &FstabLine| self.entries().any(|other| line.names(other));
+        let is_own = |line: &FstabLine| {
+            line.names(entry) || (entry.is_named_by(&line.device) && !is_anothers(line))
+        };
+        self.point.lines.iter().any(is_own)
+    }
+
+    /// The wanted one comes first.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.wanted.iter().chain(&self.others)
     }
 
     pub fn occupant(&self) -> Occupant<'_> {
@@ -64,7 +75,11 @@ impl Directory {
     /// Each line that the cookbook wrote here, with its entry.
     pub fn cookbooks_lines(&self) -> impl Iterator<Item = (&FstabLine, &Entry)> {
         let entry = |line: &FstabLine| {
-            (self.wanted.iter().chain(&self.others)).find(|entry| line.is_cookbooks(entry))
+            // Two access points of one filesystem differ only in their options.
+            let exact = self
+                .entries()
+                .find(|entry| line.is_cookbooks(entry) && line.names(entry));
+            exact.or_else(|| self.entries().find(|entry| line.is_cookbooks(entry)))
         };
         self.point
             .lines
@@ -80,14 +95,7 @@ impl Directory {
             (Some(wanted), Occupant::Known(mounted)) if mounted.is_same_mount(wanted) => {
                 match self.point.lines.first() {
                     Some(line) if line.mounts(wanted) => (wanted, Ok, None),
-                    Some(line) => (
-                        wanted,
-                        Fstab,
-                        Some(format!(
-                            "the first line for it in /etc/fstab is `{}`",
-                            abridge(&line.text)
-                        )),
-                    ),
+                    Some(line) => (wanted, Fstab, Some(why_no_boot_would_mount(line, wanted))),
                     None => (
                         wanted,
                         Fstab,
@@ -125,7 +133,7 @@ impl Directory {
     }
 
     /// The lines that must go, and the entry that needs one, so that a reboot does no harm.
-    pub fn line_corrections(&self) -> (Vec<String>, Option<&Entry>) {
+    pub fn line_corrections(&self) -> (Vec<Line>, Option<&Entry>) {
         let listed = match (self.occupant(), &self.wanted) {
             (_, Some(wanted)) if self.has_right_mount() => Some(wanted),
             // An automount has brought the old one back. Once systemd reloads, only a line tells the two apart.
@@ -144,7 +152,9 @@ impl Directory {
         };
         let removed = self.cookbooks_lines().filter(|(line, _)| !may_stay(line));
         (
-            removed.map(|(line, _)| line.text.clone()).collect(),
+            removed
+                .map(|(line, entry)| Line::new(line, entry))
+                .collect(),
             if self.point.lines.iter().any(may_stay) {
                 None
             } else {
@@ -154,31 +164,17 @@ impl Directory {
     }
 }
 
-/// An EBS volume or the RAID array, which the head node exports. It is compared, but never owed or mended.
-pub struct Export {
-    pub id: String,
-    pub name: PathBuf,
-    pub is_ignored: bool,
-    pub point: MountPoint,
-}
-
-impl Export {
-    pub fn compare(&self) -> Mount {
-        let (status, detail) = match self.point.occupant(None, &[]) {
-            _ if self.is_ignored => (MountStatus::Ignored, None),
-            _ if self.point.has_export_of(&self.name) => (MountStatus::Ok, None),
-            Occupant::Foreign(what) => (MountStatus::Wrong, Some(format!("{what} is in the way"))),
-            _ => (
-                MountStatus::Missing,
-                Some("nothing is mounted there".to_owned()),
-            ),
-        };
-        Mount {
-            directory: self.name.display().to_string(),
-            filesystem: self.id.clone(),
-            status,
-            detail,
-        }
+/// It quotes no option, because every user can read a report, and an option may be a password.
+fn why_no_boot_would_mount(first: &FstabLine, wanted: &Entry) -> String {
+    if first.names(wanted) {
+        "its line in /etc/fstab is not mounted at boot".to_owned()
+    } else if wanted.is_named_by(&first.device) {
+        "its line in /etc/fstab has another TLS, IAM or access point setting".to_owned()
+    } else {
+        format!(
+            "the first line for it in /etc/fstab is for {}",
+            first.device
+        )
     }
 }
 

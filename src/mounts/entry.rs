@@ -96,7 +96,8 @@ impl Entry {
         std::ptr::eq(self, other) || (self.id() == other.id() && identity(self) == identity(other))
     }
 
-    fn device(&self, region: &str) -> String {
+    /// As the cookbook names it to `mount`. Only FSx without a DNS name needs the `region`.
+    pub fn device(&self, region: &str) -> String {
         let domain = match region.split('-').nth(1) {
             Some("iso") => "c2s.ic.gov",
             Some("isob") => "sc2s.sgov.gov",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::paths;
-use crate::mounts::fstab;
+use crate::mounts::fstab::{self, FstabLine};
 use crate::mounts::ledger::Corrections;
 use crate::sys::{atomic, file};
 use crate::update::ledger::Mapping;
@@ -40,9 +40,16 @@ pub fn write_mapping(cx: &Context, mapping: &Mapping) -> Result<()> {
 
 /// Applies `corrections` to /etc/fstab as it is now. With none, this proves that the file can be written.
 pub fn write_fstab(cx: &Context, Corrections { removed, added }: &Corrections) -> Result<()> {
+    let removed: Vec<_> = removed.iter().map(|line| line.text.clone()).collect();
+    edit_fstab(cx, |bytes| fstab::edited(bytes, &removed, added))
+}
+
+/// Adds `line` before the `others` of its directory, because `mount` takes the first.
+pub fn insert_into_fstab(cx: &Context, line: &str, others: &[FstabLine]) -> Result<()> {
+    edit_fstab(cx, |bytes| fstab::with_line_before(bytes, line, others))
+}
+
+fn edit_fstab(cx: &Context, change: impl Fn(&[u8]) -> Vec<u8>) -> Result<()> {
     let path = cx.path(paths::FSTAB);
-    atomic::edit(&path, MAX_BYTES, |bytes| {
-        fstab::edited(bytes, removed, added)
-    })
-    .map_err(Error::local("write", &path))
+    atomic::edit(&path, MAX_BYTES, change).map_err(Error::local("write", &path))
 }

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::common::paths::absolute;
 use crate::mounts::device::{Access, Device};
 use crate::sys::mount_table;
@@ -15,6 +17,37 @@ pub struct FstabLine {
     pub directory: PathBuf,
     pub filesystem_type: String,
     options: Vec<String>,
+}
+
+/// A line that is given by its text, so that an edit fits the file as it is when it is written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub text: String,
+    /// The entry that it is for.
+    pub entry: Entry,
+}
+
+impl Line {
+    pub fn new(line: &FstabLine, entry: &Entry) -> Self {
+        Self {
+            text: line.text.clone(),
+            entry: entry.clone(),
+        }
+    }
+
+    pub fn has_sites_options(&self) -> bool {
+        FstabLine::parse(&self.text).is_some_and(|line| line.has_sites_options(&self.entry))
+    }
+}
+
+/// The file with `line` before the first of the `others`, or else at its end.
+pub fn with_line_before(bytes: &[u8], line: &str, others: &[FstabLine]) -> Vec<u8> {
+    let is_other = |raw: &&[u8]| others.iter().any(|other| other.text == text_of(raw));
+    let before = bytes
+        .split_inclusive(|&byte| byte == b'\n')
+        .take_while(|raw| !is_other(raw));
+    let (start, rest) = bytes.split_at(before.map(<[u8]>::len).sum());
+    [&edited(start, &[], &[line.to_owned()]), rest].concat()
 }
 
 /// The lines that `mount` would use. It skips the others, so they count for nothing.

@@ -7,15 +7,18 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::cluster::mount::Mount;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::json::parse_object;
 use crate::common::{paths, systemd};
-use crate::mounts::comparison::{Directory, Export};
+use crate::mounts::comparison::Directory;
 use crate::mounts::device::{Access, Device};
+use crate::mounts::exports::{self, Export};
 use crate::mounts::files;
 use crate::mounts::fstab::{self, FstabLine};
 use crate::mounts::mount_point::{self, MountPoint};
+use crate::mounts::origins::Origins;
 use crate::sys::file;
 use crate::sys::mount_table::{self, Row};
 use crate::update::ledger::{Ledger, Mapping};
@@ -26,6 +29,8 @@ const MOST_LINKS: usize = 40;
 pub struct Inspection {
     pub directories: Vec<Directory>,
     pub exports: Vec<Export>,
+    /// What stands for the EBS volumes, if the dna's list of them is unusable.
+    pub unknown_exports: Option<Mount>,
     /// A file beside the kernel's table that cannot be read, such as /etc/fstab. Nothing is mended without it.
     pub problem: Option<String>,
 }
@@ -41,13 +46,23 @@ pub fn inspect(cx: &Context, ledger: &Ledger) -> Result<Inspection> {
                 .any(|ignored| ignored == name)
     };
     let mut directories = ledger.directories(is_ignored);
-    let exported = ledger
+    let mut exported = ledger
         .mapping
         .as_ref()
         .map(Mapping::exports)
         .unwrap_or_default();
+    let in_dna = exports::ebs_directories(cx);
+    for name in in_dna.iter().flatten() {
+        if exported.iter().all(|(_, listed)| listed != name) {
+            exported.push(("ebs".to_owned(), name.clone()));
+        }
+    }
+    let unknown_exports = in_dna.err();
     if directories.is_empty() && exported.is_empty() {
-        return Ok(Inspection::default());
+        return Ok(Inspection {
+            unknown_exports,
+            ..Inspection::default()
+        });
     }
     let root = &cx.settings.root.0;
     let root = root.canonicalize().map_err(Error::local("resolve", root))?;
@@ -78,6 +93,7 @@ pub fn inspect(cx: &Context, ledger: &Ledger) -> Result<Inspection> {
         directory.point = point;
         sources.complete(cx, directory, port);
     }
+    Origins::read_for(cx, &directories).apply(&mut directories);
     uncover(&mut directories);
     let export = |(id, name): (String, PathBuf)| Export {
         id,
@@ -88,6 +104,7 @@ pub fn inspect(cx: &Context, ledger: &Ledger) -> Result<Inspection> {
     Ok(Inspection {
         directories,
         exports: exported.into_iter().map(export).collect(),
+        unknown_exports,
         problem: sources.problem,
     })
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use crate::cluster::mount::problems;
 use crate::common::paths::absolute;
 use crate::mounts::comparison::Directory;
-use crate::mounts::fstab::FstabLine;
+use crate::mounts::fstab::Line;
 use crate::mounts::mount_point::{MountPoint, Occupant};
 use crate::update::facts::OwedMounts;
 use crate::update::ledger::{Entry, Ledger, Mapping};
@@ -23,43 +23,12 @@ pub struct Offer {
     /// The mapping whose difference from the next is the work that is left.
     pub entries: Vec<Entry>,
     pub corrections: Corrections,
-    /// The directories that the attempt mounts itself, because Chef would rewrite their lines.
-    pub by_line: Vec<PathBuf>,
-}
-
-impl Offer {
-    /// Prepares an empty directory that an update is changing. Returns the entry to offer there, which
-    /// only a line with a site's options has.
-    fn fill<'a>(
-        &mut self,
-        directory: &'a Directory,
-        stays: impl Fn(&Entry) -> Option<bool>,
-    ) -> Option<&'a Entry> {
-        let mut entries = directory.wanted.iter().chain(&directory.others);
-        let kept = entries
-            .find(|entry| directory.sites_line(entry).is_some() && stays(entry) != Some(false));
-        for (line, _) in directory.cookbooks_lines() {
-            // A stale line would pass for the name of whatever Chef mounts next.
-            if kept.is_none_or(|entry| !line.names(entry)) {
-                self.corrections.removed.push(line.text.clone());
-            }
-        }
-        let line = directory.sites_line(kept?)?;
-        if !directory.point.lines.contains(line) {
-            self.corrections.added.push(line.text.clone());
-        }
-        if stays(kept?) == Some(true) {
-            self.by_line.push(directory.name.clone());
-        }
-        kept
-    }
 }
 
 /// An edit of /etc/fstab.
 #[derive(Debug, Default, PartialEq)]
 pub struct Corrections {
-    /// Lines are given by their text, so that the edit fits the file as it is when it is written.
-    pub removed: Vec<String>,
+    pub removed: Vec<Line>,
     pub added: Vec<String>,
 }
 
@@ -69,7 +38,7 @@ impl Corrections {
         let removed = self
             .removed
             .iter()
-            .map(|line| format!("remove `{line}` from /etc/fstab"));
+            .map(|line| format!("remove `{}` from /etc/fstab", line.text));
         let added = self
             .added
             .iter()
@@ -83,7 +52,7 @@ impl Ledger {
         !(self.changing.is_empty() && self.owed.is_empty() && self.lines_before.is_empty())
     }
 
-    fn wanted(&self) -> &[Entry] {
+    pub fn wanted(&self) -> &[Entry] {
         self.mapping
             .as_ref()
             .map_or(&[], |mapping| &mapping.entries)
@@ -105,20 +74,10 @@ impl Ledger {
                     name: name.clone(),
                     wanted: is_wanted.then(|| entry.clone()),
                     others: Vec::new(),
-                    lines_before: Vec::new(),
                     is_ignored: is_ignored(name),
                     point: MountPoint::default(),
                 });
             directory.others.extend((!is_wanted).then(|| entry.clone()));
-        }
-        for line in self
-            .lines_before
-            .iter()
-            .flat_map(|text| FstabLine::parse(text))
-        {
-            if let Some(directory) = directories.get_mut(&line.directory) {
-                directory.lines_before.push(line);
-            }
         }
         directories.into_values().collect()
     }
@@ -154,9 +113,6 @@ impl Ledger {
 
     /// `mounted` has the directories at which the run logged a mount.
     pub fn complete(&mut self, mounted: &BTreeSet<String>, directories: &[Directory]) {
-        if self.ahead_of.is_some() {
-            return;
-        }
         join(&mut self.owed, std::mem::take(&mut self.changing));
         let mounted: HashSet<_> = mounted.iter().map(|name| absolute(name)).collect();
         let owed = directories_of(&self.owed);
@@ -172,6 +128,38 @@ impl Ledger {
         });
     }
 
+    /// Adds an entry that the published version brings back, so that its directory is compared with it.
+    pub fn expect(&mut self, entry: Entry) {
+        if !self.wanted().contains(&entry) {
+            join(&mut self.changing, [entry]);
+        }
+    }
+
+    /// Brings `listed` up to date.
+    pub fn note_listed(&mut self, directories: &[Directory]) {
+        if self.changing.is_empty() && self.owed.is_empty() {
+            return self.listed.clear();
+        }
+        let open = &directories_of(&self.changing) | &directories_of(&self.owed);
+        let mounted = directories
+            .iter()
+            .filter(|it| open.contains(&it.name) && it.has_right_mount());
+        let is_listed = |directory: &&Directory| {
+            directory.line_corrections().1.is_none() || self.is_line_deleted(directory)
+        };
+        self.listed = mounted
+            .filter(is_listed)
+            .filter_map(|it| it.wanted.clone())
+            .collect();
+    }
+
+    fn is_line_deleted(&self, directory: &Directory) -> bool {
+        directory
+            .wanted
+            .as_ref()
+            .is_some_and(|wanted| self.listed.contains(wanted))
+    }
+
     /// A directory stays owed while one above it is to be mended, which may unmount or cover it.
     pub fn forget_right(&mut self, directories: &[Directory]) {
         if self.owed.is_empty() {
@@ -181,10 +169,14 @@ impl Ledger {
             .owed_among(directories)
             .filter(|directory| directory.is_mendable());
         let to_mend = to_mend.map(|directory| directory.name.clone()).collect();
+        let listed = directories_of(&self.listed);
         self.forget(directories, |directory| {
             let is_mounted_right = directory.has_right_mount()
                 || (directory.wanted.is_none() && !directory.has_old_mount());
-            let is_right = is_mounted_right && directory.line_corrections() == (Vec::new(), None);
+            let (stale, unlisted) = directory.line_corrections();
+            let is_right = is_mounted_right
+                && stale.is_empty()
+                && (unlisted.is_none() || listed.contains(&directory.name));
             directory.is_ignored || (is_right && !lies_beneath(&directory.name, &to_mend))
         });
     }
@@ -198,42 +190,44 @@ impl Ledger {
         self.owed.retain(|entry| !done.contains(&entry.directory()));
     }
 
-    /// `stays` says whether the published dna still has an entry, if that dna can be read.
+    /// `stays` says whether the published dna still has an entry, if that dna can be read. Chef is kept from
+    /// mounting an entry that `is_spared`, because it would rewrite the line.
     pub fn offer(
         &self,
         directories: &[Directory],
         stays: impl Fn(&Entry) -> Option<bool>,
+        is_spared: impl Fn(&Directory, &Entry) -> bool,
     ) -> Offer {
         let (mut offer, changing) = (Offer::default(), directories_of(&self.changing));
         for directory in directories {
-            let wanted = directory.wanted.as_ref();
-            let offered = match directory.occupant() {
+            let (wanted, occupant) = (directory.wanted.as_ref(), directory.occupant());
+            // Chef unmounts whatever is at the directory of a removed entry, so in doubt only an empty one is safe.
+            let may_stay = |entry: &Entry| stays(entry).unwrap_or(occupant == Occupant::Nothing);
+            let offered = match occupant {
                 _ if directory.is_ignored || directory.has_right_mount() => wanted,
                 Occupant::Known(old) if self.changing.contains(old) => Some(old),
                 Occupant::Nothing if changing.contains(&directory.name) => {
-                    offer.fill(directory, &stays)
+                    offer
+                        .corrections
+                        .removed
+                        .extend(stale_lines(directory, may_stay));
+                    None
                 }
                 Occupant::Nothing => wanted,
-                // Chef unmounts whatever is at the directory of a removed entry, and changes the mode of whatever is at that of a new one.
-                _ => wanted.filter(|entry| stays(entry) == Some(true)),
+                // Chef also changes the mode of whatever is at the directory of a new entry.
+                Occupant::Known(_) | Occupant::Altered(..) | Occupant::Foreign(_) => {
+                    wanted.filter(|entry| may_stay(entry))
+                }
             };
+            let spared = directory.entries().find(|entry| {
+                !directory.is_ignored && is_spared(directory, entry) && may_stay(entry)
+            });
             offer.entries.extend(offered.cloned());
+            offer
+                .entries
+                .extend(spared.filter(|_| spared != offered).cloned());
         }
         offer
-    }
-
-    /// Those of `lines_before` that a retry or a rollback may yet need.
-    pub fn lines_to_keep(&self) -> Vec<String> {
-        let is_needed = |line: FstabLine| {
-            self.changing
-                .iter()
-                .any(|entry| line.names(entry) && line.has_sites_options(entry))
-        };
-        let needed = self
-            .lines_before
-            .iter()
-            .filter(|text| FstabLine::parse(text).is_some_and(is_needed));
-        needed.cloned().collect()
     }
 
     /// With `includes_drift`, in every directory. `region` is called only for a line that must be written.
@@ -243,26 +237,17 @@ impl Ledger {
         includes_drift: bool,
         region: impl Fn() -> Option<String>,
     ) -> Corrections {
-        let mut listed = directories_of(&self.owed);
-        if self.ahead_of.is_none() {
-            listed.extend(directories_of(&self.changing));
-        }
+        let open = &directories_of(&self.changing) | &directories_of(&self.owed);
         let mut corrections = Corrections::default();
         for directory in directories.iter().filter(|directory| !directory.is_ignored) {
-            if includes_drift || listed.contains(&directory.name) {
+            if includes_drift || open.contains(&directory.name) {
                 let (removed, unlisted) = directory.line_corrections();
                 corrections.removed.extend(removed);
-                let line = |entry| match directory.sites_line(entry) {
-                    Some(line) => Some(line.text.clone()),
-                    None => entry.line(region().as_deref()),
-                };
-                corrections.added.extend(unlisted.and_then(line));
-            } else if let Some(wanted) = &directory.wanted {
-                let is_own = |line: &&FstabLine| wanted.is_named_by(&line.device);
-                if !directory.point.lines.iter().any(|line| is_own(&line)) {
-                    let lost = directory.lines_before.iter().filter(is_own);
-                    corrections.added.extend(lost.map(|line| line.text.clone()));
-                }
+                let unlisted =
+                    unlisted.filter(|_| includes_drift || !self.is_line_deleted(directory));
+                corrections
+                    .added
+                    .extend(unlisted.and_then(|entry| entry.line(region().as_deref())));
             }
         }
         corrections
@@ -298,6 +283,18 @@ impl Ledger {
             ..owed
         }
     }
+}
+
+/// The lines of an empty directory that would pass for the name of whatever Chef mounts next. A site's
+/// line for a filesystem that may stay is not stale.
+fn stale_lines(directory: &Directory, may_stay: impl Fn(&Entry) -> bool) -> Vec<Line> {
+    let kept = directory
+        .entries()
+        .find(|entry| directory.sites_line(entry).is_some() && may_stay(entry));
+    let stale = directory
+        .cookbooks_lines()
+        .filter(|(line, _)| kept.is_none_or(|entry| !line.names(entry)));
+    stale.map(|(line, entry)| Line::new(line, entry)).collect()
 }
 
 fn directories_of(entries: &[Entry]) -> HashSet<PathBuf> {

@@ -5,27 +5,24 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use crate::chef::chef_log::ChefLog;
-use crate::chef::runner::{self, Runner};
-use crate::cluster::dna::{self, deep_merge};
+use crate::chef::runner::Runner;
 use crate::cluster::gate_file;
 use crate::common::context::Context;
-use crate::common::error::Error;
+use crate::common::systemd;
 use crate::common::trigger::Trigger;
-use crate::common::{paths, systemd};
+use crate::common::version::Version;
 use crate::jobs;
 use crate::mounts::comparison::Directory;
 use crate::mounts::ledger::Corrections;
 use crate::mounts::mount_point::Occupant;
 use crate::mounts::state::{self, MountState};
-use crate::mounts::{files, inspect};
+use crate::mounts::{files, inspect, origins, removed_lines, storage_recipe};
 use crate::sys::text::escape;
-use crate::sys::{atomic, process, worker};
+use crate::sys::{process, worker};
 use crate::update::child::Ending;
 use crate::update::decision::Goal;
+use crate::update::facts::Facts;
 use crate::update::ledger::{Entry, Ledger, Mapping};
-
-const STORAGE_RECIPE: &str = "aws-parallelcluster-environment::update_shared_storages";
 
 type Cause = Box<dyn std::error::Error>;
 type Step<T = ()> = Result<T, Cause>;
@@ -39,11 +36,13 @@ pub struct Mend {
     ignores_jobs: bool,
     /// `None` if it could not be read.
     trigger: Option<Trigger>,
+    /// The version that had the lines which the mend removes.
+    version_being_left: Option<Version>,
 }
 
 impl Mend {
     /// Chooses the directories: those that are owed, and on request those that have drifted too.
-    pub fn plan(state: Option<&MountState>, goal: &Goal, trigger: Option<Trigger>) -> Self {
+    pub fn plan(state: Option<&MountState>, goal: &Goal, facts: &Facts) -> Self {
         let Some(MountState {
             ledger, inspection, ..
         }) = state
@@ -79,7 +78,8 @@ impl Mend {
             families,
             includes_drift,
             ignores_jobs: *goal == Goal::Mend { ignores_jobs: true },
-            trigger,
+            trigger: facts.trigger_in_force(),
+            version_being_left: facts.version_being_left().cloned(),
         }
     }
 
@@ -218,17 +218,8 @@ impl Mend {
                 "mounting {}",
                 describe_mount(cx, wanted, &directory)
             ));
-            // Chef would rewrite the line, and with it a site's options.
-            if directory
-                .point
-                .lines
-                .first()
-                .is_some_and(|line| line.names(wanted))
-            {
-                runner.mount(&on_disk(cx, &directory))?;
-            } else {
-                mount_with_chef(cx, runner, wanted)?;
-            }
+            mount(cx, runner, &directory, wanted)?;
+            origins::note_own(cx, &self.read_directory(cx, name)?.0);
             self.rewrite_fstab_lines(cx, Some(name))?;
             directory = self.read_directory(cx, name)?.0;
         }
@@ -246,9 +237,12 @@ impl Mend {
         loop {
             let mut directories = self.read_directories(cx)?;
             directories.retain(|directory| name.is_none_or(|name| directory.name == name));
+            if removed_lines::put_back(cx, &directories, say) {
+                continue;
+            }
             let corrections = state::corrections(cx, &self.ledger, &directories, true);
             if corrections != Corrections::default() {
-                files::write_fstab(cx, &corrections)?;
+                removed_lines::correct_fstab(cx, &corrections, self.version_being_left.as_ref())?;
                 corrections.describe().iter().for_each(say);
             }
             if corrections.removed.is_empty() {
@@ -277,34 +271,25 @@ impl Mend {
         }
     }
 }
-/// Mounts one filesystem with the cookbook's storage recipe. That mounts the difference between two mappings, whose paths it takes from the dna.
-fn mount_with_chef(cx: &Context, runner: &Runner, entry: &Entry) -> Step {
-    let root = &cx.settings.root;
-    let write = |name: &str, bytes: &[u8]| {
-        let path = root.join(paths::RECORDS).join(name);
-        atomic::write_temporary(&path, bytes).map_err(Error::local("write", &path))
-    };
-    let mapping = |entries| Mapping::of(entries).render().into_bytes();
-    let previous = write("mend-previous.yaml", &mapping(Vec::new()))?;
-    let wanted = write("mend-wanted.yaml", &mapping(vec![entry.clone()]))?;
-    let paths = serde_json::json!({"cluster": {
-        "previous_shared_storages_mapping_path": *previous,
-        "shared_storages_mapping_path": *wanted,
-    }});
-    let (mut own, _) = dna::require(cx)?;
-    deep_merge(&mut own.0, serde_json::from_value(paths)?);
-    let attributes = write("mend-dna.json", &serde_json::to_vec(&own.0)?)?;
-    runner::create_ec2_hint(root)?;
-    let mut log = ChefLog::at_end(cx);
-    let ran = runner.chef(&attributes, STORAGE_RECIPE);
-    Ok(ran.map_err(|status| log.read().result().fatal.unwrap_or(status))?)
+/// Mounts `wanted` from the directory's line, which Chef would rewrite, and with it a site's options. Without a line, Chef mounts it.
+pub fn mount(cx: &Context, runner: &Runner, directory: &Directory, wanted: &Entry) -> Step {
+    if directory
+        .point
+        .lines
+        .first()
+        .is_some_and(|line| line.names(wanted))
+    {
+        Ok(runner.mount(&on_disk(cx, directory))?)
+    } else {
+        storage_recipe::mount(cx, runner, wanted)
+    }
 }
 
 fn say(message: impl fmt::Display) {
     let _ = writeln!(io::stdout(), "mend: {}", escape(&message.to_string()));
 }
 
-pub fn on_disk(cx: &Context, directory: &Directory) -> PathBuf {
+fn on_disk(cx: &Context, directory: &Directory) -> PathBuf {
     cx.path(&directory.point.path.to_string_lossy())
 }
 

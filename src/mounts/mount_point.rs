@@ -26,6 +26,8 @@ pub struct MountPoint {
     pub lines: Vec<FstabLine>,
     /// The kernel's row of the mount on top, as text. It tells that mount from a later one.
     pub row: String,
+    /// That mount was there before Chef wrote the directory's line.
+    pub is_older_than_line: bool,
     /// Looking into the empty directory, or removing it, cannot hang.
     pub is_on_local_disk: bool,
 }
@@ -147,9 +149,13 @@ impl MountPoint {
             };
             return known().find(fits).map_or_else(foreign, Occupant::Known);
         };
-        // The kernel would show the name of an ONTAP or OpenZFS server.
+        // The kernel shows an ONTAP or OpenZFS volume by its address only if a site has mounted it so, here or elsewhere.
+        let does_line_decide = !seen.is_proxy()
+            && !self.is_older_than_line
+            && self.lines.first().is_some_and(|line| line.device == *named);
         let is_named = |entry: &&Entry| {
-            entry.is_named_by(named) && (!seen.is_anonymous() || entry.line_type() != "nfs")
+            entry.is_named_by(named)
+                && (!seen.is_anonymous() || entry.line_type() != "nfs" || does_line_decide)
         };
         let access = seen
             .access

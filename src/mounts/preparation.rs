@@ -2,27 +2,34 @@
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
-use std::path::PathBuf;
 
-use chrono::{DateTime, Utc};
-
-use crate::cluster::dna::{self, Dna};
-use crate::cluster::{identity, shared_dna};
+use crate::cluster::dna::Dna;
+use crate::cluster::shared_dna::{self, SharedDna};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::mounts::comparison::Directory;
+use crate::mounts::fstab::Line;
 use crate::mounts::ledger::{Corrections, Offer};
 use crate::mounts::state::{self, Noted};
-use crate::mounts::{by_line, files, inspect};
+use crate::mounts::{files, inspect, removed_lines};
 use crate::update::facts::Facts;
 use crate::update::ledger::{Entry, Ledger, Mapping};
+
+/// Who will run Chef.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runs {
+    /// It mounts afterwards what Chef is kept from.
+    Attempt,
+    StockScript,
+}
 
 #[derive(Default)]
 pub struct Preparation {
     pub ledger: Ledger,
-    pub corrections: Corrections,
-    /// The mount points that the attempt mounts before Chef runs.
-    pub by_line: Vec<PathBuf>,
+    corrections: Corrections,
+    /// What Chef will find in the mapping, and the lines that it may then remove.
+    offered: Vec<Entry>,
+    exposed: Vec<Line>,
     /// `None` if the mapping file is right as it is, or cannot be made so.
     mapping: Option<Mapping>,
     /// Unprepared, a retry would record the version with its mounts undone. Any other start goes on regardless.
@@ -31,11 +38,8 @@ pub struct Preparation {
 
 impl Preparation {
     /// This may read the shared dna. It writes nothing.
-    pub fn read(cx: &Context, facts: &Facts, own: &Dna) -> Result<Self> {
-        let Noted {
-            mut ledger, file, ..
-        } = state::note_mapping(cx, facts);
-        ledger.ahead_of = trigger_that_the_launch_was_ahead_of(cx, facts, &ledger);
+    pub fn read(cx: &Context, facts: &Facts, own: &Dna, runs: Runs) -> Result<Self> {
+        let Noted { ledger, file, .. } = state::note_mapping(cx, facts);
         let is_retry = facts
             .target()
             .is_some_and(|version| facts.attempt_at(version).is_some());
@@ -48,44 +52,62 @@ impl Preparation {
         let file = file
             .inspect_err(|error| cx.log.warning(error))
             .unwrap_or_default();
+        let published =
+            LazyCell::new(
+                || match shared_dna::read_template(cx, own, facts.target()?) {
+                    Ok(SharedDna::Ready(dna)) => Some(dna),
+                    Ok(SharedDna::NotYet(_)) | Err(_) => None,
+                },
+            );
+        let stays = |entry: &Entry| published.as_ref().map(|dna| entry.is_in(dna));
+        let keeps_lines = runs == Runs::Attempt && cx.settings.verify_mounts;
+        let memory = removed_lines::load(cx);
+        for entry in memory
+            .sites_entries()
+            .filter(|entry| keeps_lines && stays(entry) == Some(true))
+        {
+            this.ledger.expect(entry.clone());
+        }
         let directories = match inspect::inspect(cx, &this.ledger) {
             Ok(inspection) => inspection.directories,
             Err(error) => return this.tolerate(cx, error).map(|()| this),
         };
-
-        let published = LazyCell::new(|| {
-            shared_dna::read_template(cx, own, facts.target()?)
-                .ok()?
-                .ok()
-        });
-        let stays = |entry: &Entry| published.as_ref().map(|dna| entry.is_in(dna));
+        let has_sites_line = |directory: &Directory, entry: &Entry| {
+            let is_remembered =
+                !directory.has_line_for(entry) && memory.sites_entries().any(|it| it == entry);
+            keeps_lines && (directory.sites_line(entry).is_some() || is_remembered)
+        };
         let Offer {
             entries,
             corrections,
-            by_line,
-        } = this.ledger.offer(&directories, stays);
-        this.by_line = by_line::mountable(cx, &directories, &by_line);
+        } = this.ledger.offer(&directories, stays, has_sites_line);
         if cx.settings.verify_mounts {
-            let wanted = directories
-                .iter()
-                .filter(|directory| directory.wanted.is_some());
-            let lines = wanted
-                .flat_map(Directory::cookbooks_lines)
-                .map(|(line, _)| line.text.clone());
-            this.ledger.lines_before.extend(lines);
-            this.ledger.lines_before.sort();
-            this.ledger.lines_before.dedup();
             this.corrections = corrections;
+        }
+        if keeps_lines {
+            let lines = directories.iter().flat_map(first_lines);
+            this.exposed = lines
+                .filter(|line| !this.corrections.removed.contains(line))
+                .collect();
         }
         let offered: HashSet<_> = entries.iter().collect();
         if file.is_none_or(|file| offered != file.entries.iter().collect()) {
-            this.mapping = this
-                .ledger
-                .mapping
-                .clone()
-                .map(|last| Mapping { entries, ..last });
+            this.mapping = (this.ledger.mapping.clone()).map(|last| Mapping {
+                entries: entries.clone(),
+                ..last
+            });
         }
+        this.offered = entries;
         Ok(this)
+    }
+
+    /// Removes the stale lines of /etc/fstab, and notes the others, which Chef may remove.
+    pub fn write_lines(&self, cx: &Context, facts: &Facts) {
+        let version = facts.applied_version();
+        state::write_and_log_fstab(cx, &self.corrections, version);
+        removed_lines::update(cx, |memory| {
+            memory.expose(self.offered.clone(), self.exposed.clone(), version)
+        });
     }
 
     /// Overwrites the cookbook's mapping with what is really mounted.
@@ -109,20 +131,16 @@ impl Preparation {
     }
 }
 
-/// The time of the trigger, if the node may have launched with a newer version than that names.
-/// A reboot is no launch: the dna is then older than the boot.
-fn trigger_that_the_launch_was_ahead_of(
-    cx: &Context,
-    facts: &Facts,
-    ledger: &Ledger,
-) -> Option<DateTime<Utc>> {
-    let published_at = facts.published_at()?;
-    let has_other_version = facts
-        .boot_version_in_force()
-        .is_some_and(|version| Some(version) != facts.target());
-    let launched_at = identity::booted_at().min(dna::written_at(cx));
-    let is_older_than_launch =
-        launched_at.is_some_and(|launched_at| published_at < launched_at.utc());
-    (ledger.ahead_of == Some(published_at) || (has_other_version && is_older_than_launch))
-        .then_some(published_at)
+/// The line that counts for each of the directory's entries.
+fn first_lines(directory: &Directory) -> Vec<Line> {
+    let mut lines: Vec<Line> = Vec::new();
+    for (line, entry) in directory
+        .cookbooks_lines()
+        .filter(|(line, entry)| line.names(entry))
+    {
+        if lines.iter().all(|earlier| earlier.entry != *entry) {
+            lines.push(Line::new(line, entry));
+        }
+    }
+    lines
 }

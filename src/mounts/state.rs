@@ -1,7 +1,6 @@
 //! Applies the ledger's rules to the node: at every snapshot, before an attempt, and after it.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use crate::chef::evidence::Evidence;
@@ -11,11 +10,13 @@ use crate::cluster::mount::MountStatus;
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::paths;
+use crate::common::version::Version;
 use crate::mounts::comparison::Directory;
-use crate::mounts::files;
 use crate::mounts::inspect::{self, Inspection};
 use crate::mounts::ledger::Corrections;
+use crate::mounts::origins::Origins;
 use crate::mounts::probe::Compared;
+use crate::mounts::{files, removed_lines};
 use crate::sys::atomic;
 use crate::update::facts::{Facts, OwedMounts};
 use crate::update::ledger::{Ledger, Mapping};
@@ -31,6 +32,8 @@ pub struct MountState {
     pub checkpoint_doubt: Option<&'static str>,
     /// The mapping file's content, if nothing is owed and our copy of it is out of date.
     new_copy: Option<Vec<u8>>,
+    /// What somebody else's Chef run has shown of the mounts.
+    new_origins: Option<Origins>,
 }
 
 impl MountState {
@@ -55,23 +58,13 @@ impl MountState {
             mut new_copy,
         } = note_mapping(cx, facts);
         let is_file_ours = file?.is_some_and(|file| file.is_ours);
-        if ledger.ahead_of.is_some()
-            && ledger.ahead_of != facts.published_at()
-            && facts.target().is_some()
-            && facts.is_settled()
-        {
-            ledger.ahead_of = None;
-            ledger.complete(&BTreeSet::new(), &[]);
-        }
-        let inspection = inspect::inspect(cx, &ledger)?;
-        let is_foreign_change = !ledger.changing.is_empty()
-            && ledger.ahead_of.is_none()
-            && facts.record.running().is_none();
+        let mut inspection = inspect::inspect(cx, &ledger)?;
+        let is_foreign_change = !ledger.changing.is_empty() && facts.record.running().is_none();
         let is_chef_running = is_foreign_change
             && chef_log::read_tail(cx)
                 .last_run
                 .is_some_and(|run| chef_log::is_running(&run));
-        let mut checkpoint_doubt = None;
+        let (mut checkpoint_doubt, mut new_origins) = (None, None);
         if is_foreign_change
             && !is_chef_running
             && has_chef_written_mapping(cx)
@@ -81,9 +74,15 @@ impl MountState {
             if checkpoint_doubt.is_none()
                 && let Some(run) = chef_log::read_tail(cx).own_run()
             {
-                ledger.complete(&run.mounted, &inspection.directories);
+                let mut origins = Origins::read_for(cx, &inspection.directories);
+                if origins.learn(&run.mounts, &inspection.directories) {
+                    origins.apply(&mut inspection.directories);
+                    new_origins = Some(origins);
+                }
+                ledger.complete(&run.mounts.mounted, &inspection.directories);
             }
         }
+        ledger.note_listed(&inspection.directories);
         ledger.forget_right(&inspection.directories);
         if ledger.is_open() || is_file_ours || facts.record.running().is_some() {
             new_copy = None;
@@ -96,6 +95,7 @@ impl MountState {
             is_chef_running,
             checkpoint_doubt,
             new_copy,
+            new_origins,
         }))
     }
 
@@ -112,6 +112,12 @@ impl MountState {
             let point = (mount.status == MountStatus::Ok).then_some(&export.point);
             mounts.push((mount, point));
         }
+        mounts.extend(
+            self.inspection
+                .unknown_exports
+                .clone()
+                .map(|mount| (mount, None)),
+        );
         mounts
     }
 
@@ -124,22 +130,11 @@ impl MountState {
         )
     }
 
-    /// Corrects the lines of /etc/fstab that an update has left wrong. Returns the ledger if that, or
-    /// the file, has changed.
-    pub fn write_owed_lines(&self, cx: &Context) -> Option<Ledger> {
-        let corrections = self.corrections(cx, false);
-        let lines_before = self.ledger.lines_to_keep();
-        if corrections == Corrections::default() && lines_before == self.ledger.lines_before {
-            return None;
+    /// Stores what a later tick could no longer find out. Call it before the ledger is emptied, which has the last mapping until then.
+    pub fn write_copies(&self, cx: &Context) {
+        if let Some(origins) = &self.new_origins {
+            origins.store(cx);
         }
-        write_and_log_fstab(cx, &corrections).then(|| Ledger {
-            lines_before,
-            ..self.ledger.clone()
-        })
-    }
-
-    /// The copy must be written before the ledger, which has the last mapping until then, is emptied.
-    pub fn write_copy(&self, cx: &Context) {
         let path = files::copy_path(cx);
         if let Some(bytes) = &self.new_copy
             && let Err(error) =
@@ -214,7 +209,7 @@ pub fn ledger_after(cx: &Context, facts: &Facts, evidence: &Evidence) -> (Ledger
     }
     if evidence.chef.completed {
         let inspection = inspect::inspect(cx, &ledger).unwrap_or_default();
-        ledger.complete(&evidence.mounted, &inspection.directories);
+        ledger.complete(&evidence.mounts.mounted, &inspection.directories);
     }
     (ledger, None)
 }
@@ -234,20 +229,30 @@ pub fn cannot_be_checked(problem: impl Display) -> String {
     format!("the mounts cannot be checked: {problem}")
 }
 
-/// Returns whether the file is now corrected. A failure is only logged, so that it holds up no update.
-pub fn write_and_log_fstab(cx: &Context, corrections: &Corrections) -> bool {
+/// Returns whether it has changed the file. A failure is only logged, so that it holds up no update.
+/// `version` is the one that had the lines which go.
+pub fn write_and_log_fstab(
+    cx: &Context,
+    corrections: &Corrections,
+    version: Option<&Version>,
+) -> bool {
     if *corrections == Corrections::default() {
-        return true;
+        return false;
     }
-    if let Err(error) = files::write_fstab(cx, corrections) {
+    if let Err(error) = removed_lines::correct_fstab(cx, corrections, version) {
         cx.log.warning(error);
         return false;
     }
-    cx.log.stop_holding_back();
-    for done in corrections.describe() {
-        cx.log.info(format_args!("Mounts: {done}"));
-    }
+    corrections
+        .describe()
+        .into_iter()
+        .for_each(|done| log_change(cx, done));
     true
+}
+
+pub fn log_change(cx: &Context, change: String) {
+    cx.log.stop_holding_back();
+    cx.log.info(format_args!("Mounts: {change}"));
 }
 
 pub struct Noted {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::NamedTempFile;
 
 use crate::sys::failpoint;
 use crate::sys::file::{self, directory_of, if_present};
@@ -199,12 +199,6 @@ pub fn edit(path: &Path, limit: u64, change: impl Fn(&[u8]) -> Vec<u8>) -> io::R
         }
     }
     Err(io::Error::other("another program keeps changing it"))
-}
-
-/// Writes a private file for another program to read, which is removed when the result is dropped.
-pub fn write_temporary(path: &Path, bytes: &[u8]) -> io::Result<TempPath> {
-    PRIVATE.replace(path, bytes)?;
-    TempPath::try_from_path(path)
 }
 
 /// Whether there was a file to remove.

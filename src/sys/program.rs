@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use derive_more::Display;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::sys::process::describe_exit;
-use crate::sys::text::{abridge, shorten};
+use crate::sys::text::{abridge, after_colon, shorten};
 use crate::sys::time::format_duration;
 use crate::sys::{self, file, raw};
 
@@ -97,8 +98,14 @@ impl Running {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
-    pub fn finish(mut self) -> io::Result<String> {
-        // It polls, because a forked worker may not use wait-timeout.
+    /// Returns what the program printed. An error has its last words.
+    pub fn finish(self) -> io::Result<String> {
+        self.wait()?
+            .map_err(|failure| io::Error::other(failure.to_string()))
+    }
+
+    /// As `finish`, but a program that has ended by itself gives the inner error.
+    pub fn wait(mut self) -> io::Result<Result<String, Failure>> {
         sys::wait_until(self.limit.saturating_sub(self.started.elapsed()), || {
             self.has_ended()
         });
@@ -114,20 +121,23 @@ impl Running {
             Ok(String::from_utf8_lossy(&file::read_up_to(output, MAX_OUTPUT_BYTES)?).into_owned())
         });
         if status.success() {
-            return stdout;
+            return stdout.map(Ok);
         }
         let said = stdout? + "\n" + &stderr?;
-        let last = said
-            .lines()
-            .map(str::trim)
-            .rfind(|line| !line.is_empty())
-            .map(|line| format!(": {}", shorten(line, 600)));
-        Err(io::Error::other(format!(
-            "{name} {}{}",
-            describe_exit(status),
-            last.unwrap_or_default()
-        )))
+        let last = said.lines().map(str::trim).rfind(|line| !line.is_empty());
+        Ok(Err(Failure {
+            how: format!("{name} {}", describe_exit(status)),
+            last_words: last.map(|line| shorten(line, 600)),
+        }))
     }
+}
+
+/// A program has ended, and not with status 0.
+#[derive(Display)]
+#[display("{how}{}", after_colon(last_words))]
+pub struct Failure {
+    pub how: String,
+    pub last_words: Option<String>,
 }
 
 impl Drop for Running {

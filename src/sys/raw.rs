@@ -4,6 +4,7 @@
 //! thread. So no other thread can hold the allocator's or any other mutex, and a child may run
 //! ordinary Rust. File locks *are* held across a fork, so each child first closes its descriptors.
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
@@ -20,7 +21,7 @@ use procfs::process::Stat;
 
 /// Undoes what a caller may have left us with.
 pub fn prepare_process() {
-    // wait-timeout crashes if SIGCHLD is ignored, and misses the child's exit if it is blocked.
+    // While SIGCHLD is ignored, no child's exit status can be had.
     set_disposition(libc::SIGCHLD, Disposition::Default);
     let _ = SigSet::empty().thread_set_mask();
     // A file size limit then fails the write, as a full disk does.
@@ -78,6 +79,16 @@ pub fn restore_normal_priority() {
         libc::sched_setscheduler(0, libc::SCHED_OTHER, &raw const normal);
         libc::setpriority(libc::PRIO_PROCESS, 0, 0);
     }
+}
+
+/// Whether glob(3) would find `path` for `pattern`.
+pub fn matches_glob(pattern: &str, path: &str) -> bool {
+    let (Ok(pattern), Ok(path)) = (CString::new(pattern), CString::new(path)) else {
+        return false;
+    };
+    let flags = libc::FNM_PATHNAME | libc::FNM_PERIOD;
+    // SAFETY: both pointers are to strings that end in a null byte and outlive the call, which only reads them.
+    unsafe { libc::fnmatch(pattern.as_ptr(), path.as_ptr(), flags) == 0 }
 }
 
 /// Runs `body` in a copy of this process, in which `kept` is the only open descriptor.
@@ -153,11 +164,8 @@ fn is_emulated() -> bool {
 }
 
 fn live_and_exit(close_from: RawFd, kept: RawFd, body: impl FnOnce() -> i32) -> ! {
-    set_disposition(libc::SIGCHLD, Disposition::Default);
-    // SAFETY: most owners of the closed descriptors are in the parent's stack frames, into which this
-    // function neither returns nor unwinds. The one static owner is wait-timeout's socket pair, which
-    // only its SIGCHLD handler and `wait_timeout` use. The handler has just been removed, and no child
-    // calls `wait_timeout`: only `update::child` does, in the process that holds the lock.
+    // SAFETY: the owners of the closed descriptors are in the parent's stack frames, into which this
+    // function neither returns nor unwinds. No static owns one.
     unsafe { close_fds::close_open_fds(close_from, &[kept]) };
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(1);
     // SAFETY: `_exit` has no precondition. Unlike `exit`, it flushes none of the parent's buffers.

@@ -43,6 +43,7 @@ pub fn read_facts(cx: &Context) -> Result<(Facts, Vec<String>)> {
         Err(error) => damage.push(format!("{error}; updates are not paused")),
     }
     facts.boot_version.clone_from(&facts.record.boot_version);
+    facts.launched_at = facts.record.launched_at;
     Ok((facts, damage))
 }
 

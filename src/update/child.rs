@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use derive_more::Display;
 use nix::poll::PollFlags;
 use serde::{Deserialize, Serialize};
-use wait_timeout::ChildExt;
 
 use crate::common::context::Context;
 use crate::common::log::Log;
@@ -43,6 +42,9 @@ pub enum Ending {
     /// The action succeeded, but its script is owed and may not run now, for this reason.
     #[display("skipped OnNodeUpdated, because {_0}")]
     ScriptWithheld(String),
+    /// The action succeeded, but the late run of its script could not begin, for this cause.
+    #[display("skipped OnNodeUpdated, whose late run could not start: {_0}")]
+    ScriptNotStarted(String),
     #[display("timed out after {}", format_duration(*_0))]
     TimedOut(Duration),
     #[display("was interrupted by {_0}")]
@@ -140,7 +142,7 @@ impl Child {
             if self.output.is_some() {
                 self.relay_output(Instant::now() + time, log);
             } else {
-                let _ = self.process.wait_timeout(time);
+                sys::wait_until(time, || !matches!(self.process.try_wait(), Ok(None)));
             }
         }
     }

@@ -116,15 +116,11 @@ fn decide_what_is_due(facts: &Facts, is_forced: bool, now: Timestamp) -> Decisio
         return Decision::Rest(Rest::UpToDate(target));
     }
     // Adopting changes nothing on the node, so no job or gate need hold it.
-    match facts.adoption {
-        Some(Adoption::Now) if !is_forced => return Decision::Adopt(target),
-        Some(Adoption::AfterFinalize) if !is_forced => {
-            return Decision::Rest(Rest::Held(Hold::Finalize));
-        }
-        Some(Adoption::AfterPublish) if !is_forced => {
-            return Decision::Rest(Rest::Held(Hold::Publish));
-        }
-        _ => {}
+    match facts.adoption.filter(|_| !is_forced) {
+        Some(Adoption::Now) => return Decision::Adopt(target),
+        Some(Adoption::AfterFinalize) => return Decision::Rest(Rest::Held(Hold::Finalize)),
+        Some(Adoption::AfterPublish) => return Decision::Rest(Rest::Held(Hold::Publish)),
+        Some(Adoption::Never(_)) | None => {}
     }
     if facts.is_held_by_job {
         return Decision::Rest(Rest::Held(Hold::Job));
@@ -164,9 +160,7 @@ fn decide_mend(facts: &Facts, now: Timestamp) -> Option<Decision> {
         None => facts.is_held_by_job.then_some(Hold::Job),
     };
     if let Some(hold) = hold {
-        return owed
-            .describe()
-            .map(|_| Decision::Rest(Rest::MendHeld(hold)));
+        return owed.any().then_some(Decision::Rest(Rest::MendHeld(hold)));
     }
     if is_mend_due(facts, now) {
         return Some(Decision::Start(Work::Mend));

@@ -9,7 +9,9 @@ use crate::common::version::Version;
 use crate::sys::sensitive::Sensitive;
 use crate::sys::time::Timestamp;
 use crate::update::checkpoint::Checkpoint;
-use crate::update::record::{Attempt, BootVersion, MendAttempt, Phase, Record, Run, Tries};
+use crate::update::record::{
+    Attempt, BootVersion, MendAttempt, OwedScript, Phase, Record, Run, Tries,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -29,6 +31,8 @@ pub struct Facts {
     pub adoption: Option<Adoption>,
     /// The record's, or on such a node what its dna and Chef's log say.
     pub boot_version: Option<BootVersion>,
+    /// The record's, or on a new node the time of its dna.
+    pub launched_at: Option<Timestamp>,
     /// It is asked only about a version that the node has not started.
     pub gate: GateAnswer,
 }
@@ -60,6 +64,10 @@ pub enum Adoption {
 }
 
 impl OwedMounts {
+    pub fn any(&self) -> bool {
+        self.serious.is_some() || self.extra.is_some()
+    }
+
     /// What is owed, the serious first.
     pub fn describe(&self) -> Option<&String> {
         self.serious.as_ref().or(self.extra.as_ref())
@@ -151,6 +159,36 @@ impl Facts {
             .filter(|_| !has_a_past && !has_tried_another)
     }
 
+    /// Whether the node has adopted the version that it has, or booted with the published one and has applied no other.
+    pub fn has_only_its_boot_version(&self) -> bool {
+        let (record, target) = (&self.record, self.target());
+        if record.is_adopted {
+            return self.finished_version() == record.applied_version.as_ref();
+        }
+        target.is_some()
+            && self.booted_with() == target
+            && record.previous_version.is_none()
+            && self
+                .applied_version()
+                .is_none_or(|applied| Some(applied) == target)
+    }
+
+    /// The version that the node has failed at, if a rollout holds the next.
+    pub fn failure_behind_gate(&self) -> Option<&Version> {
+        let attempt = self
+            .open_attempt()
+            .filter(|_| self.gate == GateAnswer::Shut(Hold::Rollout))?;
+        Some(&attempt.version)
+    }
+
+    /// The version whose mounts an unfinished update is changing, or else the last update has changed.
+    pub fn version_being_left(&self) -> Option<&Version> {
+        match self.open_attempt() {
+            Some(_) => self.applied_version(),
+            None => self.record.previous_version.as_ref(),
+        }
+    }
+
     /// The version that the node has finished, if a rollout holds the next. For a mend and for the
     /// prolog, that is still the published one.
     pub fn version_behind_gate(&self) -> Option<&Version> {
@@ -163,6 +201,17 @@ impl Facts {
         let mut trigger = self.trigger.clone()?;
         trigger.version = self.version_behind_gate().or(self.target()).cloned();
         Some(trigger)
+    }
+
+    /// While a rollout holds the next version, takes the one that the node has finished or failed at for the published one.
+    pub fn look_behind_gate(&mut self) {
+        let version = self
+            .version_behind_gate()
+            .or(self.failure_behind_gate())
+            .cloned();
+        if let (Some(trigger), Some(_)) = (&mut self.trigger, &version) {
+            (trigger.version, self.gate) = (version, GateAnswer::Open);
+        }
     }
 
     /// The latest attempt, unless it or anything since has succeeded.
@@ -197,7 +246,10 @@ impl Facts {
             tries: Tries::begin(earlier.map(|earlier| &earlier.tries), run),
             after_failure_of: self.failed_before(version).cloned(),
             is_at_boot_version: self.boot_version_in_force() == Some(version),
-            owed_script: owes_script.then(|| script.unwrap_or_default()),
+            owed_script: owes_script.then(|| OwedScript {
+                was_skipped: false,
+                ..script.unwrap_or_default()
+            }),
         };
         Record {
             applied_version: self.applied_version().cloned(),

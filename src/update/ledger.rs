@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -16,10 +15,12 @@ pub struct Ledger {
     pub mapping: Option<Mapping>,
     pub changing: Vec<Entry>,
     pub owed: Vec<Entry>,
-    /// The lines of wanted entries when the attempt began. Removing `/vol1` also removes that of `/vol10`.
+    /// Those of either list that have been seen mounted, with a line in /etc/fstab. If that line goes, an admin has deleted it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listed: Vec<Entry>,
+    /// The lines of /etc/fstab that releases 0.2 to 0.5 kept here. A tick moves them to the file of removed lines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines_before: Vec<String>,
-    /// The time of a trigger that this node may have booted ahead of. Until the trigger moves, nothing becomes owed.
-    pub ahead_of: Option<DateTime<Utc>>,
 }
 
 /// The cookbook's mapping file.

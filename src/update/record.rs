@@ -8,7 +8,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::common::failure::Failure;
 use crate::common::json::Format;
@@ -20,6 +21,7 @@ use crate::sys::time::Timestamp;
 use crate::update::ledger::Ledger;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Record {
     pub format: Format,
     /// The last version that succeeded. The checkpoint forgets it when an attempt starts.
@@ -28,6 +30,9 @@ pub struct Record {
     pub previous_version: Option<Version>,
     /// The dna says so only until something runs the update recipe.
     pub boot_version: Option<BootVersion>,
+    /// When a new node's dna was written. With `boot_version`, it says whether the node booted ahead of the trigger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launched_at: Option<Timestamp>,
     /// An earlier record could not be read, and may have hidden an unfinished attempt. Only a success clears this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_damaged: bool,
@@ -104,6 +109,9 @@ pub struct OwedScript {
     /// How often this program has run it, because ParallelCluster's hook no longer would.
     pub late_runs: u32,
     pub was_interrupted: bool,
+    /// The hook has skipped it in this attempt, and no late run has begun. So nothing can have interrupted it.
+    #[serde(default)]
+    pub was_skipped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +129,18 @@ pub struct Run {
     /// The `check` that watches the action.
     pub supervisor: ProcessIdentity,
     pub chef_log: Option<LogMark>,
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        Self::deserialize(old_data::record(stored)?).map_err(D::Error::custom)
+    }
 }
 
 impl Record {
@@ -145,6 +165,10 @@ impl Record {
     pub fn running(&self) -> Option<(&Attempt, &Run)> {
         let attempt = self.attempt.as_ref()?;
         Some((attempt, attempt.tries.run()?))
+    }
+
+    pub fn owed_script(&mut self) -> Option<&mut OwedScript> {
+        self.attempt.as_mut()?.owed_script.as_mut()
     }
 
     pub fn mend_tries(&self) -> Option<&Tries> {

@@ -226,3 +226,53 @@ fn the_prolog_does_not_take_the_dna_of_a_failed_run_by_hand_for_the_boots() {
     node.run_stock_action();
     crate::slurm::prolog(&node, 1).exits(1);
 }
+
+#[test]
+fn the_hold_for_a_publish_needs_neither_a_compute_node_nor_finalize_nor_adoption() {
+    let changes: [fn(&Cookbook); 3] = [
+        |node| node.edit(DNA, |dna| dna["cluster"]["node_type"] = "LoginNode".into()),
+        |node| node.remove(CHEF_LOG),
+        |node| node.set(json!({"adopt_boot_version": false})),
+    ];
+    for change in changes {
+        let node = ahead_of_the_trigger();
+        change(&node);
+        node.backdate(DNA, 300);
+        node.check().exits(0);
+        assert_keys(
+            &node.status(),
+            json!({"state": "pending", "held_by": "publish"}),
+        );
+    }
+}
+
+#[test]
+fn a_mend_and_a_rotation_do_not_end_that_hold_and_the_publish_does() {
+    let node = ahead_of_the_trigger();
+    node.check().exits(0);
+    node.lose("/a");
+    node.write(FSTAB, "");
+    node.run(&["mounts", "mend"]).exits(0);
+    node.check().exits(0).prints("held until");
+    node.remove(CHEF_LOG);
+    node.backdate(DNA, 48 * 3600);
+    node.check().exits(0).prints("held until");
+    node.update("v1", &vec![("fs-a", "/a")], NO_STORAGE);
+    assert_ends_with(&node, &vec![("fs-a", "/a")]);
+    assert_eq!(node.status()["is_adopted"], true);
+}
+
+#[test]
+fn the_prolog_refuses_on_a_new_node_that_failed_in_mid_swap_when_its_boots_version_returns() {
+    let node = new_node(false);
+    node.write(crate::slurm::CONF, "PrologFlags=Alloc\n");
+    node.script("opt/slurm/bin/scontrol", "echo PrologFlags = Alloc");
+    node.update("v2", &vec![("fs-b", "/a")], EXISTING);
+    node.fault("mount[/a] fail");
+    node.check().exits(1);
+    node.update("v1", &vec![("fs-a", "/a")], EXISTING);
+    crate::slurm::prolog(&node, 1)
+        .exits(1)
+        .complains("has failed at v1");
+    assert!(node.mounted().is_empty());
+}

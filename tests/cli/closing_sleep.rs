@@ -67,3 +67,27 @@ fn the_prolog_refuses_a_job_once_chef_is_killed_and_admits_one_only_with_its_mou
     assert_eq!(prolog(&node, 2).exits(0).stderr, "");
     assert_eq!(node.mounted(), ["/a fs-a"]);
 }
+
+#[test]
+fn nothing_of_the_skip_reaches_the_hook_in_any_mode_of_bash() {
+    for variable in [
+        ("POSIXLY_CORRECT", "1"),
+        ("SHELLOPTS", "posix"),
+        ("SHELLOPTS", "allexport"),
+    ] {
+        let node = applied();
+        node.script_for(
+            "bash",
+            "opt/parallelcluster/scripts/fetch_and_run",
+            "env >environment; ls -l /proc/$$/fd >>environment",
+        );
+        run(node.command(&["--force"]).envs([variable])).exits(0);
+        let environment = node.read("environment");
+        assert!(
+            !["BASH_ENV", "skip-sleep", "BASH_FUNC_sleep"]
+                .iter()
+                .any(|it| environment.contains(it)),
+            "{variable:?}"
+        );
+    }
+}

@@ -210,3 +210,15 @@ fn a_schedule_other_than_the_aligned_one_is_warned_of() {
         assert_has(check["detail"].as_str().unwrap(), detail);
     }
 }
+
+#[test]
+fn a_timer_that_has_elapsed_fails() {
+    let node = healthy();
+    for (state, result) in [("waiting", "ok"), ("elapsed", "failed")] {
+        node.write("SubState", format!("{state}\n"));
+        let ran = run(node
+            .command(&["doctor", "--json"])
+            .env("PATH", node.path("bin")));
+        assert_eq!(ran.doctor_check("timer")["result"], result);
+    }
+}

@@ -154,3 +154,31 @@ fn a_second_read_of_the_trigger_that_fails_is_exit_3_and_no_fault_of_the_node() 
         );
     }
 }
+
+#[test]
+#[cfg_attr(not(feature = "failpoints"), ignore = "needs --features failpoints")]
+fn a_rotation_of_chefs_log_does_not_leave_an_attempt_retrying() {
+    for is_renamed in [true, false] {
+        let node = Cookbook::applied(false, &vec![]);
+        node.update("v2", &vec![("fs-a", "/a")], EXISTING);
+        node.fault("mount[/a] hang");
+        node.jump(0);
+        let mut tick = node.start_blocked(node.command(&[]).env("PCLUSTER_LOCKSTEP", "1"));
+        pass_looks(&node, &mut tick);
+        assert_eq!(node.status()["activity"], "retrying mount[/a]");
+        let rotated = node.path(&format!("{CHEF_LOG}.1"));
+        if is_renamed {
+            std::fs::rename(node.path(CHEF_LOG), &rotated).unwrap();
+        }
+        std::fs::write(node.path(CHEF_LOG), "").unwrap();
+        pass_looks(&node, &mut tick);
+        if is_renamed {
+            let line = "INFO: Processing service[x] action start (a::b line 1)\n";
+            std::fs::write(&rotated, std::fs::read_to_string(&rotated).unwrap() + line).unwrap();
+        }
+        pass_looks(&node, &mut tick);
+        node.publish("v1");
+        pass_looks(&node, &mut tick);
+        assert!(is_alive(tick.pid()), "{}", node.read(LOG));
+    }
+}

@@ -194,3 +194,41 @@ assert given == wanted, (given, wanted)";
         .args(files))
     .exits(0);
 }
+
+#[test]
+fn a_damaged_dna_does_not_end_the_debt() {
+    let node = login_node(false);
+    node.remove(SLURM_NAME);
+    update(&node, "v2", "UPDATE_IN_PROGRESS");
+    node.check().exits(0);
+    update(&node, "v3", "UPDATE_COMPLETE");
+    let whole = node.read(SHARED_DNA);
+    node.write(SHARED_DNA, &whole[..20]);
+    node.check().exits(1);
+    assert_eq!(
+        node.json(&format!(
+            "{REPORTS}/{}.json",
+            node.status()["node"].as_str().unwrap()
+        ))["node_type"],
+        "LoginNode"
+    );
+    node.write(SHARED_DNA, whole);
+    node.check().exits(0);
+    assert_eq!(node.lines("scripts").len(), 2);
+}
+
+#[test]
+fn a_late_run_that_cannot_start_is_neither_counted_nor_interrupted() {
+    let node = login_node(false);
+    update(&node, "v2", "UPDATE_COMPLETE");
+    let configuration = format!("{SHARED}/cluster-config.yaml");
+    node.remove(&configuration);
+    (0..3).for_each(|_| drop(node.check().exits(1).complains("late run could not start")));
+    node.write(&configuration, CONFIGURATION);
+    let environment = "etc/parallelcluster/pcluster_cookbook_environment.sh";
+    node.write(environment, "exit 3");
+    (0..3).for_each(|_| drop(node.check().exits(1).complains("late run could not start")));
+    node.remove(environment);
+    node.check().exits(0);
+    assert_eq!(node.lines("scripts").len(), 1);
+}

@@ -214,7 +214,7 @@ fn wait_holds_a_node_whose_job_had_no_prolog_and_starts_at_the_first_tick_after_
     node.check().exits(0).prints("v2 is applied");
     assert_eq!(
         node.lines("asked"),
-        ["sinfo -h -a -N -n n1 -O CPUsState:60,StateComplete:500"; 2]
+        ["sinfo --local -h -a -N -n n1 -O CPUsState:60,StateComplete:500"; 2]
     );
 }
 
@@ -375,24 +375,36 @@ fn doctor_and_fleet_name_what_the_hooks_lack() {
         node.configure(json!({"during_jobs": setting}));
         node.check().exits(0);
     }
-    assert_has(&verdict(), r#""ok""#);
+    for hook in ["prolog", "epilog"] {
+        assert_has(
+            &verdict(),
+            &format!(r#"{hook}.d/50-update is not executable"#),
+        );
+        assert_has(&verdict(), r#""failed""#);
+        head.chmod(&format!("opt/slurm/etc/scripts/{hook}.d/50-update"), 0o755);
+    }
+    assert_has(
+        &verdict(),
+        r#""warning","detail":"Slurm never runs our hook, because slurm.conf has no Prolog=""#,
+    );
+    assert_has(
+        &verdict(),
+        "add Prolog=/opt/slurm/etc/scripts/prolog.d/* to /opt/slurm/etc/slurm.conf",
+    );
     head.run(&["fleet"])
         .prints("during_jobs differs: it is update on n2, and wait on n1.");
 
-    for (lines, result) in [
-        ("Prolog=/opt/site/prolog.sh", "warning"),
-        (
-            "Prolog=/opt/slurm/etc/scripts/prolog.d/*\nEpilog=/opt/slurm/etc/scripts/epilog.d/*.sh",
-            "warning",
-        ),
-        ("Prolog=/opt/slurm/etc/scripts/*", "warning"),
-        (
-            "Prolog=/opt/slurm/etc/scripts/prolog.d/*\nProlog=/opt/site/prolog.sh",
-            "ok",
-        ),
-        ("epilog=\"/opt/slurm/etc/scripts/epilog.d/50-update\"", "ok"),
+    for (prolog, result) in [
+        ("/opt/site/prolog.sh", "warning"),
+        ("@/prolog.d/*.sh", "warning"),
+        ("@/*", "warning"),
+        ("@/prolog.d/[6-9]*", "warning"),
+        ("@/prolog.d/*\nProlog=/opt/site/prolog.sh", "ok"),
+        ("@/*/[0-9]?-*", "ok"),
+        ("\"@/prolog.d/50-update\"", "ok"),
     ] {
-        head.write(CONF, format!("PrologFlags=Alloc\n{lines}\n"));
+        let lines = format!("PrologFlags=Alloc\nprolog={prolog}\nEpilog=@/epilog.d/*\n");
+        head.write(CONF, lines.replace('@', "/opt/slurm/etc/scripts"));
         assert_has(&verdict(), &format!("\"{result}\""));
     }
     head.write(CONF, "");
@@ -414,4 +426,44 @@ fn the_scripts_fail_only_for_a_failed_update() {
         .env("PATH", node.path("bin")))
         .exits(expected);
     }
+}
+
+#[test]
+fn a_node_that_has_failed_refuses_jobs_also_while_a_rollout_holds_the_fix() {
+    let node = applied();
+    node.publish("v2");
+    let node = failed(node);
+    node.run(&[
+        "rollout",
+        "start",
+        "v3",
+        "--timeout",
+        "1ms",
+        "--allow-ungated",
+        "--nodes",
+        "other",
+    ])
+    .exits(1);
+    prolog(&node, 1).exits(1).complains("has failed at v2");
+    assert_eq!(node.runs(), ["v2"]);
+    node.configure(json!({"max_refusals": 0}));
+    prolog(&node, 1).exits(0).complains("max_refusals is 0");
+}
+
+#[test]
+fn parallelclusters_slurm_never_gets_the_callers_cluster() {
+    let head = crate::fleet::cluster(600);
+    head.write(SLURM_NAME, "head");
+    head.script(
+        "opt/slurm/bin/scontrol",
+        r#"echo "$* ${SLURM_CONF-unset}" >asked; echo NodeName=n1 State=IDLE"#,
+    );
+    run(head
+        .command(&["fleet"])
+        .env("SLURM_CONF", "/other/slurm.conf"))
+    .exits(0);
+    assert_eq!(
+        head.read("asked"),
+        "--local --all --oneliner show node unset\n"
+    );
 }

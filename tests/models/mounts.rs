@@ -184,7 +184,11 @@ impl Search {
             }
             Call::ForgetRight => ledger.forget_right(&directories),
             Call::Offer { in_dna } => {
-                let offer = ledger.offer(&directories, |it| Some(in_dna? == self.index(it)));
+                let offer = ledger.offer(
+                    &directories,
+                    |it| Some(in_dna? == self.index(it)),
+                    |_, _| false,
+                );
                 corrections = offer.corrections;
                 let offered = offer.entries.first().map(|it| self.index(it));
                 (node.is_file_ours, node.file) =
@@ -192,9 +196,12 @@ impl Search {
             }
             Call::Debt => {}
         }
-        let kept = node
-            .lines()
-            .filter(|it| !corrections.removed.contains(&self.lines[*it].text));
+        let kept = node.lines().filter(|it| {
+            corrections
+                .removed
+                .iter()
+                .all(|line| line.text != self.lines[*it].text)
+        });
         let added = corrections
             .added
             .iter()

@@ -13,8 +13,8 @@ use crate::common::log::Log;
 use crate::common::old_data;
 use crate::common::settings::Settings;
 use crate::jobs::sleeping;
-use crate::node::report::reporter;
 use crate::node::report::snapshot::{self, Fault, Snapshot};
+use crate::node::report::{outlets, reporter};
 use crate::node::tick::outcome::Outcome;
 use crate::node::tick::{self, admission};
 use crate::sys::sensitive::Sensitive;
@@ -124,7 +124,7 @@ fn report_fault(cx: &Context, fault: &Error) -> Result<()> {
         cx.log.error(also);
     }
     let status = node.status(cx, &Decision::Rest(Rest::Postponed));
-    reporter::report(cx, status.stopped_by(fault.kind(), fault))
+    outlets::write(cx, status.stopped_by(fault.kind(), fault))
 }
 
 /// Prints the decision. It fails only if it cannot read its inputs.

@@ -8,8 +8,7 @@ use crate::common::lock::Lock;
 use crate::common::settings::Settings;
 use crate::common::{output, trigger};
 use crate::jobs;
-use crate::mounts::preparation::Preparation;
-use crate::mounts::state;
+use crate::mounts::preparation::{Preparation, Runs};
 use crate::node::tick::closing;
 use crate::sys::raw;
 use crate::update::attempt;
@@ -86,8 +85,8 @@ fn hand_back(cx: &Context) -> Result<()> {
     };
     let runs_chef = cx.settings.runs_chef();
     if runs_chef {
-        let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx))?;
-        state::write_and_log_fstab(cx, &mounts.corrections);
+        let mounts = Preparation::read(cx, &facts, &dna::read_or_empty(cx), Runs::StockScript)?;
+        mounts.write_lines(cx, &facts);
         facts.record.mounts = mounts.ledger.clone();
         attempt::record_file(cx).store(&facts.record)?;
         mounts.write_mapping(cx)?;

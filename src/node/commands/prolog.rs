@@ -10,7 +10,6 @@ use crate::cluster::{dna, refusals, slurm};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::flags::SettingFlags;
-use crate::common::hold::GateAnswer;
 use crate::common::lock::{self, Claim, Lock};
 use crate::common::paths;
 use crate::common::systemd::{self, SERVICE, TIMER};
@@ -90,11 +89,13 @@ impl<'a> Prolog<'a> {
             let mut node = Snapshot::read_without_lock(cx)?;
             node.facts.is_held_by_job = jobs::hold_updates(cx, Some(self.job));
             let publish = node.facts.trigger.clone().unwrap_or_default();
-            if node.facts.version_behind_gate().is_some() {
-                (node.facts.trigger, node.facts.gate) =
-                    (node.facts.trigger_in_force(), GateAnswer::Open);
-            }
+            let has_failed_behind_gate = node.facts.failure_behind_gate().is_some();
+            node.facts.look_behind_gate();
             let (status, mut readiness) = self.read_readiness(&node)?;
+            // That version is no longer published, so no tick will retry it.
+            if has_failed_behind_gate && readiness == Readiness::RetryDue {
+                readiness = Readiness::Failed;
+            }
             let is_on_record = attempt::is_supervised(&node.facts.record);
             let is_mending = is_on_record && node.facts.is_mending_wanted_mounts();
             let is_starting = !is_on_record && Claim::is_taken(cx);

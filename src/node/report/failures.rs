@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::incident::{History, Incident};
+use crate::cluster::status::{State, Status};
 use crate::cluster::{history, identity};
 use crate::common::context::Context;
-use crate::common::failure::Failure;
+use crate::common::failure::{Failure, FailureKind};
 use crate::common::records::RecordFile;
 use crate::sys::{self, atomic};
 use crate::update::record::Attempt;
@@ -33,6 +34,20 @@ pub fn add(cx: &Context, entry: Incident) {
     // The disk may be too full, and shared storage then has the only record.
     if record(cx).store(&failures).is_err() {
         share_these(cx, &failures.history);
+    }
+}
+
+/// A failed attempt is added as it closes. This adds a fault of the mounts, the node or the config.
+pub fn add_fault_without_attempt(cx: &Context, report: &Status) {
+    let is_fault = match report.failure_kind {
+        Some(FailureKind::Mounts) => report.owes_mounts,
+        ref kind => matches!(kind, Some(FailureKind::Local | FailureKind::Config)),
+    };
+    if is_fault
+        && report.state == State::Failed
+        && let Some(incident) = Incident::of_report(report)
+    {
+        add(cx, incident);
     }
 }
 

@@ -4,6 +4,7 @@ pub mod activity;
 pub mod failures;
 pub mod heartbeat;
 pub mod metrics;
+pub mod outlets;
 pub mod reporter;
 pub mod snapshot;
 pub mod view;

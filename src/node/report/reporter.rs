@@ -1,4 +1,4 @@
-//! Tells the head node of each change in this node's status, and once in each half hour that there is none.
+//! Tells the head node of each change in this node's status, and at each heartbeat that there is none.
 //!
 //! A local copy of the last report saves an idle tick from looking at shared storage. The copy is
 //! removed before a report is written and stored after, so a kill in between only repeats the report.
@@ -8,16 +8,14 @@ use std::path::PathBuf;
 use nix::unistd::alarm;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::incident::Incident;
 use crate::cluster::status::{State, Status};
 use crate::cluster::{dna, folder, identity, reports};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
-use crate::common::failure::FailureKind;
 use crate::common::json::Format;
 use crate::common::paths;
 use crate::common::records::RecordFile;
-use crate::node::report::{failures, heartbeat, metrics};
+use crate::node::report::heartbeat;
 use crate::sys::atomic;
 use crate::sys::worker::{Sender, Worker};
 
@@ -37,23 +35,13 @@ fn last_report(cx: &Context) -> RecordFile<LastReport> {
     RecordFile::new(cx, "last-report.json", atomic::PRIVATE)
 }
 
-/// Writes the metrics and, if anything has changed, the report.
-pub fn report(cx: &Context, status: Status) -> Result<()> {
-    let has_storage = status.trigger_modified_at.is_some();
-    let reporting = Reporting::start_if_changed(cx, status)?;
-    if reporting.is_none_or(|reporting| reporting.finish(cx)) && has_storage {
-        failures::share(cx);
-    }
-    Ok(())
-}
-
-fn is_reported(cx: &Context, status: &Status) -> bool {
-    last_report(cx).load_if_usable().is_some_and(|last| {
-        last.half_hour == Some(heartbeat::half_hour())
-            && last.directory == reports::directory(cx)
-            && last.metrics_file == cx.settings.metrics_file
-            && status.repeats(&last.report)
-    })
+/// Whether the head node needs no new report. A login node's heartbeat is every tick.
+fn is_reported(cx: &Context, status: &Status, last: &LastReport) -> bool {
+    last.half_hour == Some(heartbeat::half_hour())
+        && !last.report.is_login_node()
+        && last.directory == reports::directory(cx)
+        && last.metrics_file == cx.settings.metrics_file
+        && status.repeats(&last.report)
 }
 
 /// Whether this node has written a report where it would write one now.
@@ -87,30 +75,33 @@ pub struct Reporting {
 }
 
 impl Reporting {
-    /// Writes the metrics, and starts a report if one is due. A node that cannot read the trigger writes none.
-    pub fn start_if_changed(cx: &Context, mut status: Status) -> Result<Option<Self>> {
-        if let Some(path) = &cx.settings.metrics_file
-            && let Err(error) = metrics::write(path, &status)
-        {
-            cx.log.warning(error);
+    /// `None` unless a report is due. A node that cannot read the trigger writes none.
+    pub fn start_if_due(cx: &Context, mut status: Status) -> Result<Option<Self>> {
+        if !cx.settings.report || status.state == State::Unknown {
+            return Ok(None);
         }
-        if !cx.settings.report || status.state == State::Unknown || is_reported(cx, &status) {
+        let last = last_report(cx).load_if_usable();
+        if last
+            .as_ref()
+            .is_some_and(|last| is_reported(cx, &status, last))
+        {
             return Ok(None);
         }
         status.describe_node(&dna::read_unless_head_node(cx)?, identity::booted_at());
+        if let Some(last) =
+            last.filter(|_| status.node_type.is_none() && dna::problem(cx).is_some())
+        {
+            status.describe_as(last.report);
+        }
         cx.log.flush();
         Ok(Some(Self::start(cx, status)))
     }
 
+    pub fn report(&self) -> &Status {
+        &self.report
+    }
+
     fn start(cx: &Context, report: Status) -> Self {
-        // A failed attempt is noted as it closes. These faults have no attempt.
-        let is_fault = match report.failure_kind {
-            Some(FailureKind::Mounts) => report.owes_mounts,
-            ref kind => matches!(kind, Some(FailureKind::Local | FailureKind::Config)),
-        };
-        if let Some(incident) = Incident::of_report(&report).filter(|_| is_fault) {
-            failures::add(cx, incident);
-        }
         let write = |sender: &mut Sender| {
             // The parent may be busy with the action when the time is up.
             alarm::set(

@@ -117,6 +117,14 @@ impl Snapshot {
         self.mounts.as_ref().ok()?.as_ref()
     }
 
+    /// Whether all could be read, and nobody else's Chef is changing the mounts. Only then may a tick write down what it has found.
+    pub fn is_steady(&self) -> bool {
+        let is_chef_running = self
+            .mount_state()
+            .is_some_and(|mounts| mounts.is_chef_running);
+        self.fault.is_none() && self.mounts.is_ok() && !is_chef_running
+    }
+
     pub fn log_inputs(&self, cx: &Context) {
         let (log, path) = (&cx.log, cx.settings.trigger_file.display());
         let problem = self
@@ -129,6 +137,12 @@ impl Snapshot {
             .chain(problem)
         {
             log.warning(trouble);
+        }
+        let exports = self
+            .mount_state()
+            .and_then(|mounts| mounts.inspection.unknown_exports.as_ref());
+        if let Some(problem) = exports.and_then(|mount| mount.detail.as_ref()) {
+            log.warning(problem);
         }
         let Some(trigger) = &self.facts.trigger else {
             return;

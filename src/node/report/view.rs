@@ -23,7 +23,7 @@ pub fn status(
     now: Timestamp,
 ) -> Status {
     let target = facts.target();
-    let owes = facts.is_settled() && facts.owed_mounts.describe().is_some();
+    let owes = facts.is_settled() && facts.owed_mounts.any();
     let extra_mount_hold = if owes { facts.extra_mount_hold() } else { None };
     let mounts_failure = if owes { facts.mounts_failure() } else { None };
     // A mend shows as an attempt does, but only while a mount is missing or wrong.
@@ -85,8 +85,7 @@ pub fn status(
         pause: facts.pause_at(now).cloned(),
         held_by: hold.and_then(HeldBy::of),
         owes_mounts: owes,
-        is_adopted: facts.record.is_adopted
-            && facts.finished_version() == facts.record.applied_version.as_ref(),
+        is_adopted: facts.has_only_its_boot_version(),
         ..Status::bare(node, state)
     };
 

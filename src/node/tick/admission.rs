@@ -13,7 +13,7 @@ use crate::common::values::DuringJobs;
 use crate::common::version::or_empty;
 use crate::jobs;
 use crate::jobs::sinfo::JobId;
-use crate::node::report::reporter::Reporting;
+use crate::node::report::outlets;
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::plan::Plan;
 use crate::sys::{self, signals};
@@ -29,7 +29,7 @@ pub enum Admission {
 /// Does all that can block, and then makes the last check. Only local writes follow that check.
 pub fn admit(cx: &Context, node: &mut Snapshot, goal: &Goal, work: &Work) -> Result<Admission> {
     let dna = dna::read_unless_head_node(cx)?;
-    if yields_to_jobs(cx, goal, work) && jobs::ask_slurm(cx)? {
+    if yields_to_jobs(cx, goal, work) && jobs::ask_slurm_and_drop_ended_notes(cx)? {
         return Ok(Admission::Held(work.held(Hold::Job)));
     }
     if let Some(problem) = dna::problem(cx) {
@@ -109,8 +109,7 @@ fn report_and_reread_gate(
         ..node.facts.clone()
     };
     let status = node.status_with(cx, &started, &Decision::Start(work.clone()));
-    let is_reported =
-        Reporting::start_if_changed(cx, status)?.is_some_and(|reporting| reporting.finish(cx));
+    let is_reported = outlets::start(cx, status)?.is_some_and(|reporting| reporting.finish(cx));
     let answer = match &started.trigger {
         Some(trigger) if is_reported => gate_file::ask(cx, trigger)?,
         _ => GateAnswer::Shut(Hold::Rollout),

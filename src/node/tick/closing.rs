@@ -2,17 +2,17 @@
 
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::Evidence;
-use crate::chef::log_reader::{ChefResult, LogReader};
-use crate::chef::on_node_updated;
-use crate::cluster::dna;
-use crate::cluster::shared_dna;
+use crate::chef::log_reader::LogReader;
+use crate::chef::{late_script, on_node_updated};
 use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::common::failure::Failure;
-use crate::common::paths;
-use crate::common::version::Version;
-use crate::mounts::state;
+use crate::mounts::{state, storage_recipe};
 use crate::node::report::failures;
+use crate::node::tick::examination::{
+    end_leftovers, examine_action, gather_evidence, note_origins,
+};
+use crate::node::tick::follow_up;
 use crate::node::tick::outcome::Outcome;
 use crate::node::tick::plan::Plan;
 use crate::node::tick::watch::Watch;
@@ -24,7 +24,7 @@ use crate::update::facts::Facts;
 use crate::update::record::{Phase, Record, Run, Tries};
 use crate::update::{attempt, leftovers, saved_files};
 
-/// Ends what an unsuccessful child has left running, and records the result. Returns that, and the next pass's goal.
+/// Judges the child, does what an action has left, and records the result. Returns that, and the next pass's goal.
 pub fn close(
     cx: &Context,
     mut facts: Facts,
@@ -44,27 +44,24 @@ pub fn close(
         return Ok((close_mend(cx, facts.record, goal, &ending)?, Goal::Report));
     };
     let _ = failpoint::reach("end", "action".as_ref());
-    let version = update.version.clone();
-    let mut evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
-    if !evidence.is_success() {
-        if ending.is_cut_off() {
-            cx.log
-                .warning(format_args!("{}; ending its processes", ending.of_action()));
-            cx.log.flush();
-        }
-        // Chef's log is read before the kill, to spare a complete run's daemons, and after it, because Chef may finish meanwhile.
-        facts.record.has_chef_completed = evidence.needs_proof && evidence.chef.completed;
-        end_leftovers(cx, &mut facts.record, &mut child);
-    }
-    child.finish(&cx.log);
-    if !evidence.is_success() {
-        let before_kill = evidence;
-        evidence = gather_evidence(cx, &facts, &version, &ending, &watch.read_chef_log());
-        evidence.read_output(&child.transcript);
-        explain_cut_off(cx, &mut evidence, before_kill);
-    }
+    let mut evidence = examine_action(
+        cx,
+        &mut facts,
+        &update.version,
+        (&mut child, &ending),
+        watch,
+    );
+    note_origins(cx, &facts, &evidence);
+    follow_up::run(
+        cx,
+        &mut facts,
+        update,
+        &child.transcript,
+        &mut evidence,
+        watch,
+    );
     let next_goal = if evidence.work_is_done() {
-        Goal::MendAfter(version)
+        Goal::MendAfter(update.version.clone())
     } else {
         Goal::Report
     };
@@ -115,6 +112,7 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
             &read_chef_log(run),
         );
 
+        note_origins(cx, &facts, &evidence);
         if evidence.work_is_done() {
             cx.log
                 .info("Its Chef run had completed, so its changes to the mounts stand");
@@ -126,64 +124,9 @@ pub fn close_killed_work(cx: &Context) -> Result<()> {
     ended
 }
 
-/// What a failed child left running would overlap with the retry. A survivor stays on record.
-fn end_leftovers(cx: &Context, record: &mut Record, child: &mut Child) {
-    if let Err(error) = leftovers::end(cx, record, |time| child.linger(time, &cx.log)) {
-        cx.log.warning(error);
-    }
-}
-
-/// Reads how the attempt at `version` came out, and writes nothing.
-pub fn gather_evidence(
-    cx: &Context,
-    facts: &Facts,
-    version: &Version,
-    ending: &Ending,
-    chef_log: &LogReader,
-) -> Evidence {
-    let mut evidence = Evidence::new(
-        version.clone(),
-        ending.clone(),
-        facts.record.action_runs_chef,
-        chef_log,
-    );
-    if evidence.needs_proof {
-        evidence.dna_version = dna::read_or_empty(cx).config_version();
-        evidence.mapping_problem = state::ledger_after(cx, facts, &evidence).1;
-        let path = cx.path(paths::CHEF_LOG);
-        if !evidence.chef.completed && fs2::free_space(&path).is_ok_and(|bytes| bytes == 0) {
-            evidence.stray_fatal.get_or_insert(format!(
-                "{} cannot be written: No space left on device",
-                path.display()
-            ));
-        }
-    }
-    evidence
-}
-
-/// Says what an action that was stopped had been doing, or waiting for.
-fn explain_cut_off(cx: &Context, evidence: &mut Evidence, before_kill: Evidence) {
-    if !evidence.needs_proof {
-        return;
-    }
-    let is_cut_off = evidence.ending.is_cut_off();
-    // A Chef that we stop logs that as its fatal error, which hides what it was doing.
-    if before_kill.has_begun && before_kill.chef == ChefResult::default() {
-        (evidence.chef.fatal, evidence.activity) = (None, before_kill.activity);
-        if is_cut_off {
-            evidence.stray_fatal = None;
-        }
-    }
-    if is_cut_off
-        && !evidence.has_begun
-        && let Ok(Err(problem)) =
-            shared_dna::read_template(cx, &dna::read_or_empty(cx), &evidence.target)
-    {
-        evidence.shared_dna_problem = Some(format!("{problem}; {}", dna::REMEDY));
-    }
-}
-
 fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<Outcome> {
+    storage_recipe::remove_files(cx);
+    late_script::remove_configuration(cx);
     let (version, failure) = (&evidence.target, evidence.failure(sys::now()));
     if evidence.needs_proof {
         facts.record.mounts = state::ledger_after(cx, &facts, evidence).0;
@@ -191,7 +134,7 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
     let mut summary = Sensitive::of("the action succeeded");
     if let (Some(attempt), Some(failure)) = (&mut facts.record.attempt, &failure) {
         if let Some(script) = &mut attempt.owed_script {
-            script.was_interrupted |= on_node_updated::may_have_been_interrupted(evidence);
+            script.was_interrupted |= on_node_updated::may_have_been_interrupted(*script, evidence);
         }
         summary = Sensitive::of(format_args!(
             "attempt {} at {version} failed: {}",
@@ -223,6 +166,7 @@ fn close_attempt(cx: &Context, mut facts: Facts, evidence: &Evidence) -> Result<
 
 /// A failed mend fails the tick only if it was asked for. Otherwise the next pass judges by what is still owed.
 fn close_mend(cx: &Context, mut record: Record, goal: &Goal, ending: &Ending) -> Result<Outcome> {
+    storage_recipe::remove_files(cx);
     let cause = match ending {
         Ending::Exited(0) => None,
         Ending::Superseded(_) => {

@@ -4,38 +4,39 @@ use crate::cluster::dna;
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::node::report::snapshot::Snapshot;
-use crate::sys;
 use crate::update::attempt;
-use crate::update::facts::Facts;
+use crate::update::facts::{Adoption, Facts};
 use crate::update::ledger::Ledger;
-use crate::update::record::BootVersion;
 
-/// Brings the record and /etc/fstab up to date with the snapshot, unless that is incomplete or
-/// somebody else's Chef is changing the mounts.
+/// Brings the record up to date with a steady snapshot.
 pub fn store(cx: &Context, node: &mut Snapshot) -> Result<()> {
-    let is_chef_running = node
-        .mount_state()
-        .is_some_and(|mounts| mounts.is_chef_running);
-    if node.fault.is_some() || node.mounts.is_err() || is_chef_running {
+    if !node.is_steady() {
         return Ok(());
     }
     let stored = node.facts.record.clone();
-    // Chef's log is rotated, and would then no longer show this.
-    if node.facts.boot_version == Some(BootVersion::Unknown) {
-        node.facts.record.boot_version = Some(BootVersion::Unknown);
+    // Chef's log is rotated and the dna is replaced, and they would then no longer show these.
+    if node
+        .facts
+        .adoption
+        .is_some_and(|adoption| adoption != Adoption::Now)
+    {
+        let facts = &mut node.facts;
+        facts.record.boot_version.clone_from(&facts.boot_version);
+        facts.record.launched_at = facts.launched_at;
     }
     accept_foreign_checkpoint(cx, &mut node.facts)?;
-    write_owed_lines(cx, node)?;
-    let ledger = match &node.mounts {
-        Ok(Some(mounts)) => {
-            mounts.write_copy(cx);
-            mounts.ledger.clone()
+    let ledger = match node.mount_state() {
+        Some(mounts) => {
+            mounts.write_copies(cx);
+            Ledger {
+                lines_before: Vec::new(),
+                ..mounts.ledger.clone()
+            }
         }
-        Ok(None) => Ledger {
+        None => Ledger {
             owed: Vec::new(),
             ..stored.mounts.clone()
         },
-        Err(_) => return Ok(()),
     };
     let record = &mut node.facts.record;
     record.mend.take_if(|_| ledger.owed.is_empty());
@@ -43,6 +44,7 @@ pub fn store(cx: &Context, node: &mut Snapshot) -> Result<()> {
     if *record == stored {
         return Ok(());
     }
+    dna::read_unless_head_node(cx)?;
     attempt::record_file(cx).store(record)
 }
 
@@ -53,22 +55,6 @@ fn accept_foreign_checkpoint(cx: &Context, facts: &mut Facts) -> Result<()> {
     {
         dna::read_unless_head_node(cx)?;
         facts.record = facts.record.clone().after_success(version.clone());
-    }
-    Ok(())
-}
-
-/// Corrects the owed lines of /etc/fstab, unless a pause holds the node.
-fn write_owed_lines(cx: &Context, node: &mut Snapshot) -> Result<()> {
-    if let Some(mounts) = node.mount_state()
-        && mounts.ledger.is_open()
-    {
-        dna::read_unless_head_node(cx)?;
-        if node.facts.pause_at(sys::now()).is_none()
-            && let Some(ledger) = mounts.write_owed_lines(cx)
-        {
-            node.facts.record.mounts = ledger;
-            node.read_mounts(cx);
-        }
     }
     Ok(())
 }

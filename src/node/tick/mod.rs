@@ -2,8 +2,10 @@
 
 pub mod admission;
 pub mod closing;
+pub mod examination;
 pub mod findings;
 pub mod follow_up;
+pub mod lines;
 pub mod outcome;
 pub mod plan;
 pub mod watch;
@@ -14,7 +16,7 @@ use crate::common::context::Context;
 use crate::common::error::{Error, Result};
 use crate::jobs;
 use crate::node::report::snapshot::Snapshot;
-use crate::node::report::{heartbeat, reporter};
+use crate::node::report::{heartbeat, outlets};
 use crate::node::tick::admission::{Admission, admit};
 use crate::node::tick::outcome::Outcome;
 use crate::node::tick::watch::Watch;
@@ -32,6 +34,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
     loop {
         let mut node = Snapshot::read(cx)?; // the trigger and the checkpoint: 20 s each
         node.log_inputs(cx);
+        lines::correct_fstab(cx, &mut node)?;
         findings::store(cx, &mut node)?;
 
         let work = match decide(&node.facts, &goal, sys::now()) {
@@ -55,8 +58,7 @@ pub fn tick(cx: &Context, mut goal: Goal) -> Result<Outcome> {
 
         let mut watch = Watch::start(cx, &node, work, &plan, &child)?;
         let ending = child.run(&cx.log, plan.limit(), |output| watch.poll(output));
-        let ended = follow_up::run(cx, &mut node.facts, &plan, (child, ending), &mut watch)?;
-        let closed = closing::close(cx, node.facts, &goal, &plan, ended, &mut watch);
+        let closed = closing::close(cx, node.facts, &goal, &plan, (child, ending), &mut watch);
         watch.finish();
 
         let (result, next_goal) = closed?;
@@ -74,6 +76,6 @@ fn report(cx: &Context, node: &Snapshot, goal: &Goal, why: Rest) -> Result<Outco
     }
     let outcome = Outcome::of_rest(cx, node, goal, &why);
     heartbeat::probe_if_due(cx, node, goal.is_first());
-    reporter::report(cx, node.status(cx, &Decision::Rest(why)))?;
+    outlets::write(cx, node.status(cx, &Decision::Rest(why)))?;
     Ok(outcome)
 }

@@ -12,8 +12,7 @@ use crate::common::error::{Error, Result};
 use crate::common::values::Action;
 use crate::common::version::{Version, or_empty};
 use crate::mounts::mend::Mend;
-use crate::mounts::preparation::Preparation;
-use crate::mounts::{by_line, state};
+use crate::mounts::preparation::{Preparation, Runs};
 use crate::node::report::snapshot::Snapshot;
 use crate::sys;
 use crate::sys::process;
@@ -27,8 +26,12 @@ use crate::update::{attempt, checkpoint};
 
 pub enum Plan {
     Update(Box<UpdatePlan>),
-    /// With its time limit.
-    Mend(Box<Mend>, Duration),
+    Mend(Box<MendPlan>),
+}
+
+pub struct MendPlan {
+    mend: Mend,
+    limit: Duration,
 }
 
 pub struct UpdatePlan {
@@ -36,7 +39,7 @@ pub struct UpdatePlan {
     pub why: Why,
     pub action: Action,
     pub variables: Vec<(&'static str, String)>,
-    limit: Duration,
+    pub limit: Duration,
     owes_script: bool,
     restoration: Restoration,
     /// `None` unless the action runs Chef.
@@ -54,17 +57,17 @@ impl Plan {
     ) -> Result<Self> {
         let (facts, limit) = (&node.facts, dna::time_limit(cx, dna));
         let Work::Update(version, why) = work else {
-            let mend = Mend::plan(node.mount_state(), goal, facts.trigger_in_force());
-            return Ok(Self::Mend(Box::new(mend), limit));
+            let mend = Mend::plan(node.mount_state(), goal, facts);
+            return Ok(Self::Mend(Box::new(MendPlan { mend, limit })));
         };
         let (action, in_dna) = (cx.settings.action(), dna.config_version());
         let runs_chef = cx.settings.runs_chef();
-        let mounts = runs_chef.then(|| Preparation::read(cx, facts, dna));
+        let mounts = runs_chef.then(|| Preparation::read(cx, facts, dna, Runs::Attempt));
         Ok(Self::Update(Box::new(UpdatePlan {
             mounts: mounts.transpose()?,
             restoration: Restoration::read(cx, facts, version, in_dna.as_ref(), runs_chef)?,
             variables: variables(facts, version),
-            owes_script: on_node_updated::is_owed(facts, dna, version),
+            owes_script: on_node_updated::is_owed(facts, dna, version, runs_chef),
             version: version.clone(),
             why: *why,
             action,
@@ -75,7 +78,7 @@ impl Plan {
     pub fn limit(&self) -> Duration {
         match self {
             Self::Update(update) => update.limit,
-            Self::Mend(_, limit) => *limit,
+            Self::Mend(plan) => plan.limit,
         }
     }
 
@@ -107,7 +110,7 @@ impl Plan {
         };
         checkpoint::write_after(cx, &update.version, || {
             if let Some(mounts) = &update.mounts {
-                state::write_and_log_fstab(cx, &mounts.corrections);
+                mounts.write_lines(cx, facts);
             }
             update.restoration.write(cx)?;
             let record = store_record()?;
@@ -122,16 +125,13 @@ impl Plan {
     pub fn run(&self, cx: &Context) -> Result<(), Ending> {
         match self {
             Self::Update(update) => update.run(cx),
-            Self::Mend(mend, _) => mend.run(cx),
+            Self::Mend(plan) => plan.mend.run(cx),
         }
     }
 }
 
 impl UpdatePlan {
     fn run(&self, cx: &Context) -> Result<(), Ending> {
-        if let Some(mounts) = &self.mounts {
-            by_line::mount(cx, &mounts.by_line, &self.variables)?;
-        }
         let Action::Program(program, arguments) = &self.action else {
             return builtin::run(cx, &self.version, &self.variables);
         };

@@ -4,16 +4,18 @@ use std::time::{Duration, Instant};
 
 use crate::chef::chef_log::ChefLog;
 use crate::chef::evidence::last_meaningful;
-use crate::chef::log_reader::LogReader;
+use crate::chef::log_reader::{ChefActivity, LogReader};
 use crate::cluster::gate_file;
-use crate::cluster::status::{State, Status};
+use crate::cluster::status::{LOGIN_HEARTBEAT_EVERY, State, Status};
 use crate::common::context::Context;
 use crate::common::error::Result;
 use crate::common::json::Format;
 use crate::common::trigger::Trigger;
 use crate::common::version::Version;
 use crate::jobs;
+use crate::mounts::removed_lines;
 use crate::node::report::activity::{self, Activity};
+use crate::node::report::outlets;
 use crate::node::report::reporter::Reporting;
 use crate::node::report::snapshot::Snapshot;
 use crate::node::tick::plan::Plan;
@@ -40,8 +42,10 @@ pub struct Watch<'a> {
     /// As it was last reported.
     status: Status,
     reporting: Option<Reporting>,
-    next_report: Instant,
-    is_mend: bool,
+    reported_at: Instant,
+    is_login_node: bool,
+    /// The child does nothing but mount and unmount.
+    pub is_mounting: bool,
     /// Chef is retrying a resource.
     is_retrying: bool,
     /// The version that the work is for. `None` if the trigger could not be read.
@@ -69,6 +73,7 @@ impl<'a> Watch<'a> {
             Plan::Mend(..) => format!("Mending the mounts, for at most {limit}"),
         });
         cx.log.flush();
+        let reporting = outlets::start(cx, status.clone())?;
         let mark = node
             .facts
             .record
@@ -82,10 +87,13 @@ impl<'a> Watch<'a> {
                 action: child.identity.clone(),
                 text: None,
             },
-            reporting: Reporting::start_if_changed(cx, status.clone())?,
+            is_login_node: reporting
+                .as_ref()
+                .is_some_and(|it| it.report().is_login_node()),
+            reporting,
             status,
-            next_report: sys::instant() + REPORT_EVERY,
-            is_mend: matches!(plan, Plan::Mend(..)),
+            reported_at: sys::instant(),
+            is_mounting: matches!(plan, Plan::Mend(..)),
             is_retrying: false,
             own: node.facts.trigger_in_force(),
             trigger_reader: None,
@@ -95,11 +103,22 @@ impl<'a> Watch<'a> {
 
     /// Returns an ending if the child must be cut off.
     pub fn poll(&mut self, output: &Transcript) -> Option<Ending> {
-        if self.status.state == State::Applying {
-            self.note_activity(output);
-            self.report_activity();
+        // The file is read first, so that a line which Chef has removed is never taken for an admin's deletion.
+        let fstab = self
+            .chef_log
+            .as_ref()
+            .and_then(|_| removed_lines::read_fstab(self.cx));
+        let log = self.read_chef_log();
+        if let Some(file) = fstab {
+            removed_lines::update(self.cx, |memory| {
+                memory.follow_edits(&file, log.own_run().is_some() || !log.is_whole())
+            });
         }
-        (self.is_mend || self.is_retrying)
+        if self.status.state == State::Applying {
+            self.note_activity(log.activity(), output);
+        }
+        self.report_progress();
+        (self.is_mounting || self.is_retrying)
             .then(|| self.poll_rival())?
             .map(Ending::Superseded)
     }
@@ -125,11 +144,9 @@ impl<'a> Watch<'a> {
     }
 
     /// Stores what Chef is doing, or else the child's last words.
-    fn note_activity(&mut self, output: &Transcript) {
-        let (of_chef, last_lines) = (self.read_chef_log().activity(), output.last_lines());
-        self.is_retrying = of_chef
-            .as_ref()
-            .is_some_and(|text| text.starts_with("retrying "));
+    fn note_activity(&mut self, of_chef: Option<ChefActivity>, output: &Transcript) {
+        self.is_retrying = matches!(of_chef, Some(ChefActivity::Retrying(_)));
+        let (of_chef, last_lines) = (of_chef.map(|it| it.to_string()), output.last_lines());
         let own_words = if of_chef.is_some() {
             "Chef is running"
         } else {
@@ -144,16 +161,16 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn report_activity(&mut self) {
-        let is_due =
-            self.activity.text != self.status.activity && sys::instant() >= self.next_report;
+    fn report_progress(&mut self) {
+        let since = sys::instant() - self.reported_at;
+        let is_due = (self.activity.text != self.status.activity && since >= REPORT_EVERY)
+            || (self.is_login_node && since >= LOGIN_HEARTBEAT_EVERY);
         if is_due && self.reporting.as_ref().is_none_or(Reporting::is_ready) {
             self.await_report();
             self.status.activity.clone_from(&self.activity.text);
             self.status.updated_at = Some(sys::now());
-            self.reporting =
-                Reporting::start_if_changed(self.cx, self.status.clone()).unwrap_or_default();
-            self.next_report = sys::instant() + REPORT_EVERY;
+            self.reporting = outlets::start(self.cx, self.status.clone()).unwrap_or_default();
+            self.reported_at = sys::instant();
         }
     }
 

@@ -157,7 +157,15 @@ fn the_kernel_outranks_fstab_and_a_line_decides_only_where_it_cannot_tell() {
             ONTAP_LINE,
             "wrong",
         ),
-        (ONTAP, &["nfs4 10.0.3.7:/vol1"], ONTAP_LINE, "wrong"),
+        (ONTAP, &["nfs4 10.0.3.7:/vol1"], ONTAP_LINE, "ok"),
+        (ONTAP, &["nfs4 10.0.3.7:/vol2"], ONTAP_LINE, "wrong"),
+        (ONTAP, &["nfs4 10.0.3.7:/vol1"], "", "wrong"),
+        (
+            ONTAP,
+            &["nfs4 10.0.3.7:/vol1"],
+            &format!("10.0.3.7:/vol1 @ nfs\n{ONTAP_LINE}"),
+            "wrong",
+        ),
     ] {
         assert_status(&node(mapping, rows, lines), expected);
     }

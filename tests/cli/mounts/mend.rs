@@ -257,23 +257,45 @@ fn nothing_is_mended_on_a_file_that_cannot_be_read() {
 }
 
 #[test]
-fn a_node_that_booted_ahead_of_the_trigger_owes_nothing_until_that_moves() {
-    let (older, newer) = (vec![("fs-a", "/a")], vec![("fs-b", "/b")]);
-    for is_rolled_back in [false, true] {
-        let node = Cookbook::booted(false, &newer);
-        node.update("v0", &older, NO_STORAGE);
-        node.backdate(TRIGGER, 3650 * 24 * 3600);
-        node.check().exits(0);
-        node.check().exits(0);
-        node.run(&["status"]).exits(0).prints("Drift");
-        assert!(node.calls().is_empty());
-        let (version, storage) = if is_rolled_back {
-            ("v0", &older)
-        } else {
-            ("v1", &newer)
-        };
-        node.update(version, storage, EXISTING);
-        assert_ends_with(&node, storage);
-        assert_eq!(node.calls().is_empty(), !is_rolled_back);
-    }
+fn a_new_node_that_nothing_holds_owes_its_mounts_whichever_version_is_the_newer() {
+    let (booted, published) = (vec![("fs-a", "/a")], vec![("fs-b", "/b")]);
+    let node = Cookbook::booted(false, &booted);
+    node.update("v2", &published, NO_STORAGE);
+    node.backdate(TRIGGER, 600);
+    assert_ends_with(&node, &published);
+}
+
+#[test]
+fn a_mend_leaves_its_next_directory_once_a_job_has_started() {
+    let node = Cookbook::applied(false, &vec![]);
+    node.update("v2", &vec![("fs-a", "/a"), ("fs-b", "/b")], MANAGED);
+    node.fault("mount[/a] hang");
+    let tick = node.start_blocked(&mut node.command(&[]));
+    node.set_job(true);
+    node.release();
+    tick.wait()
+        .exits(0)
+        .prints("leaving /b, because a job has started");
+    assert_eq!(node.mounted(), ["/a fs-a"]);
+    assert_keys(
+        &node.status(),
+        json!({"state": "pending", "held_by": "job"}),
+    );
+}
+
+#[test]
+fn a_mend_that_is_cut_off_leaves_no_files() {
+    let node = Cookbook::applied(false, &vec![]);
+    node.update("v2", &vec![("fs-a", "/a")], MANAGED);
+    node.fault("mount[/a] hang");
+    let files = || {
+        node.list(RECORDS)
+            .iter()
+            .filter(|name| name.starts_with("mend-"))
+            .count()
+    };
+    let tick = node.start_blocked(&mut node.command(&[]));
+    assert_eq!(files(), 3);
+    tick.signal(nix::sys::signal::SIGTERM).wait();
+    assert_eq!(files(), 0);
 }

@@ -4,6 +4,7 @@ mod comparison;
 mod evidence;
 mod fstab;
 mod mend;
+mod neighbours;
 mod nested;
 mod retries;
 mod sites_options;
