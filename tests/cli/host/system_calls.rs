@@ -37,9 +37,9 @@ fn an_idle_tick_starts_nothing_syncs_nothing_and_opens_one_shared_file() {
     assert_eq!(count(&["execve"]), 1, "only the program's own start");
     assert_eq!(count(&["clone", "fork", "vfork"]), 1);
     assert_eq!(count(&["fsync", "fdatasync", "sync"]), 0);
-    // Its Slurm name is not its host name, so it must see that it is no login node.
+    // Once for the EBS directories. Its Slurm name is not its host name, so it must also see that it is no login node.
     let opens_dna = |call: &&String| name(call) == "openat" && call.contains("dna.json");
-    assert_eq!(calls.iter().filter(opens_dna).count(), 1);
+    assert_eq!(calls.iter().filter(opens_dna).count(), 2);
     assert_eq!(
         calls
             .iter()
@@ -165,7 +165,8 @@ fn slow_storage_does_not_keep_a_wait_past_its_timeout() {
     assert_eq!(
         ran.json(),
         serde_json::json!({
-            "format": 1, "version": null, "converged": false, "nodes": [], "left_out": {}, "login_pools": [], "rollout": null
+            "format": 1, "version": null, "converged": false, "skipped": false, "nodes": [], "gone": [],
+            "left_out": {}, "login_pools": [], "given_up": [], "rollout": null
         })
     );
 }
