@@ -61,7 +61,7 @@ trap clean_up EXIT
     echo "$BASHPID" >"$cgroup/cgroup.procs"
     exec timeout --signal KILL 900 unshare --cgroup --mount --pid --fork --kill-child --mount-proc \
         "$0" --boot "$image" "$work" "$@"
-) | sed --unbuffered -e 's/\r//g' -e '/\x1b/d' -e '/^\(systemd [0-9]\|Detected\|Hostname\|Queued\|Sending\|All filesystems\|Exiting\|$\)/d' |
+) | sed --unbuffered -e 's/\r//g' -e '/\x1b/d' -e '/^\(systemd [0-9]\|bpf-restrict-fs\|Detected\|Hostname\|Queued\|Sending\|All filesystems\|Exiting\|$\)/d' |
     tee "$work/console"
 # A container that stops before the script's end also exits with 0.
 grep -qx 'script finished' "$work/console"

@@ -36,9 +36,9 @@ guest_root() {
 # Debian 13 has Slurm 24.11. ParallelCluster's node daemons and moto, a mock of AWS, go into /opt/python.
 daemons_root() {
     local root
-    root=$(suite=trixie debian_root daemons systemd,systemd-sysv,dbus,procps,iproute2,jq,slurmctld,slurmd,slurm-client,munge,python3) || return
+    root=$(suite=trixie debian_root daemons systemd,systemd-sysv,dbus,procps,iproute2,jq,slurmctld,slurmd,slurm-client,munge,python3,curl) || return
     if [[ ! -d $root/opt/python ]]; then
-        "$cache/tools/aws/bin/pip" install --quiet --no-compile --upgrade --target "$root/opt/python.partial" --python-version 3.13 \
+        "$cache/tools/aws/bin/pip" install --quiet --no-compile --no-warn-conflicts --upgrade --target "$root/opt/python.partial" --python-version 3.13 \
             --only-binary :all: aws-parallelcluster-node==3.16.1 'moto[server]>=5,<6' >&2 || return
         mv "$root/opt/python.partial" "$root/opt/python"
     fi

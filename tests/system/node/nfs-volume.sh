@@ -56,6 +56,19 @@ eventually quietly "$name" check >/dev/null
 [[ $(findmnt --noheadings --output SOURCE /data) == *:/vol2 && $(grep -c ' /data ' /etc/fstab) == 1 ]]
 state_is up-to-date m2
 passed "a busy volume stays, and is replaced once it is free"
+
+# Linux shows each mount of an export under the name by which it was first mounted.
+mkdir /site /export/vol3
+mount -t tmpfs tmpfs /export/vol3
+exportfs -o rw,no_root_squash,no_subtree_check,fsid=3 127.0.0.1:/export/vol3
+mount -t nfs 127.0.0.2:/vol3 /site 2>/dev/null
+update m3 vol3 existing
+quietly "$name" check
+[[ $(findmnt --noheadings --output SOURCE /data) == 127.0.0.2:/vol3 ]]
+state_is up-to-date m3
+umount /site
+mount_is ok
+passed "a volume that the site had first mounted by address is the wanted one"
 umount /data
 rm /extra /etc/chef/client.rb /etc/parallelcluster/shared_storages_data.yaml
 : >/etc/fstab

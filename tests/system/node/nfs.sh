@@ -93,6 +93,7 @@ passed "when the server returns the node converges, with no process left over"
 
 source /project/tests/system/node/nfs-refusals.sh
 source /project/tests/system/node/nfs-volume.sh
+source /project/tests/system/node/nfs-squash.sh
 
 # From this sync on, only what the program itself makes durable survives.
 touch /second-boot /hold
