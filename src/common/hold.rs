@@ -21,7 +21,7 @@ pub enum Hold {
     /// A new node has booted from launch templates that are ahead of the trigger.
     #[display("held until the version that this node booted with is published")]
     Publish,
-    #[display("held, because the bootstrap's last Chef run, finalize, is still running")]
+    #[display("held until finalize, the bootstrap's last Chef run, has ended")]
     Finalize,
     /// A filesystem that an update removed cannot be unmounted yet. The text says which, and why.
     #[display("waiting to unmount a filesystem that an update removed: {_0}")]

@@ -147,10 +147,10 @@ fn start_finalize(node: &Node) -> Running {
 fn the_node_waits_for_a_running_finalize_but_not_for_ever() {
     let node = new_node(false);
     let _chef = start_finalize(&node);
-    node.check().exits(0).prints("finalize, is still running");
+    node.check().exits(0).prints("held until finalize");
     assert_keys(
         &node.json(REPORT),
-        json!({"state": "pending", "reason": "held, because the bootstrap's last Chef run, finalize, is still running"}),
+        json!({"state": "pending", "reason": "held until finalize, the bootstrap's last Chef run, has ended"}),
     );
     assert!(!ran_chef(&node));
     node.set(json!({"node_bootstrap_timeout": "50s"}));
@@ -169,7 +169,7 @@ fn a_node_that_cannot_adopt_waits_for_finalize_too() {
         let node = new_node(false);
         obstacle(&node);
         let chef = start_finalize(&node);
-        node.check().exits(0).prints("finalize, is still running");
+        node.check().exits(0).prints("held until finalize");
         assert!(!ran_chef(&node));
         node.release();
         chef.wait();

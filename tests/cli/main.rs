@@ -25,6 +25,7 @@ mod log;
 mod mounts;
 mod overlap;
 mod pause;
+mod pipeline;
 mod pools;
 mod private_text;
 mod proof;

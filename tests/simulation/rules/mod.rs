@@ -30,7 +30,7 @@ mod text_is_private;
 
 type Judge = fn(&Cluster, &Moment);
 
-/// The first five are the promises of docs/how-it-works.md.
+/// The first five are the promises of the README.
 const RULES: [(&[Check], Judge); 10] = [
     (bad_is_not_green::CHECKS, bad_is_not_green::judge),
     (good_turns_green::CHECKS, good_turns_green::judge),
