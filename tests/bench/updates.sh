@@ -15,7 +15,7 @@ update() {
 set_up_node ComputeFleet
 case $1 in
 dist) install_package ;;
-previous) quietly dpkg -i /project/target/previous/*_0.4.*.deb ;;
+previous) quietly dpkg -i /project/target/previous/*_0.5.*.deb ;;
 esac
 mkdir "$shared/dna"
 touch /etc/chef/client.rb /etc/fstab

@@ -109,8 +109,8 @@ fn names() -> BTreeSet<String> {
 }
 
 #[test]
-fn every_name_of_release_0_4_is_still_there_and_no_command_flag_or_setting_is_new() {
-    let (released, names) = (fixture("interface-0.4.txt"), names());
+fn every_name_of_release_0_5_is_still_there_and_no_command_flag_or_setting_is_new() {
+    let (released, names) = (fixture("interface-0.5.txt"), names());
     let lost: Vec<_> = released
         .lines()
         .filter(|name| !names.contains(*name))

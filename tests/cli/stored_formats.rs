@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::cookbook::*;
 use crate::harness::*;
 
 fn install(node: &Node, name: &str, path: &str) {
@@ -127,7 +128,7 @@ fn a_fleet_can_run_both_releases() {
     newer.check().exits(1);
     node.run(&["fleet"])
         .exits(1)
-        .prints("Program versions: 0.1 on 1 node, 0.5");
+        .prints("Program versions: 0.1 on 1 node, 0.6");
     node.edit(REPORT, |report| report["updated_at"] = in_minutes(0));
     node.run(&["fleet", "history"])
         .exits(0)
@@ -418,4 +419,98 @@ fn a_gate_from_release_0_5_holds_both_of_its_halted_versions() {
     }
     node.publish("v1");
     node.check().exits(0).prints("v1 is applied");
+}
+
+/// Replaces all of the node's records with a release's files, each of which is given as `name>record`.
+fn install_records(node: &Node, release: &str, files: &[&str]) {
+    node.remove(RECORDS);
+    for (name, record) in files.iter().flat_map(|file| file.split_once('>')) {
+        install(
+            node,
+            &format!("release-{release}/{name}"),
+            &format!("{RECORDS}/{record}"),
+        );
+    }
+}
+
+/// The fixtures are of a node whose line for fs-a had `ro`, and that failed to mount fs-b in its place.
+#[test]
+fn a_sites_line_that_release_0_5_or_0_6_remembered_comes_back_with_the_rollback() {
+    let state = [
+        "state-failed-swap.json>state.json",
+        "state-failed-swap.root>state.root",
+    ];
+    let lines = [&state[..], &["fstab-lines.json>fstab-lines.json"]].concat();
+    for (release, files) in [("0.5", &state[..]), ("0.6", &lines)] {
+        let storage = vec![("fs-a", "/a")];
+        let node = Cookbook::applied(false, &storage);
+        node.update("v2", &vec![("fs-b", "/a")], EXISTING);
+        node.fault("mount[/a] fail");
+        node.check().exits(1);
+        install_records(&node, release, files);
+        assert_has(node.status()["cause"].as_str().unwrap(), "access denied");
+        node.update("v1", &storage, EXISTING);
+        assert_ends_with(&node, &storage);
+        assert_eq!(node.lines("listed-options"), ["ro,_netdev,noresvport"]);
+    }
+}
+
+#[test]
+fn a_mount_that_release_0_5_kept_from_being_owed_is_owed() {
+    let (node, storage) = (Cookbook::booted(false, &vec![]), vec![("fs-a", "/a")]);
+    node.update("v0", &storage, NO_STORAGE);
+    node.set(json!({"mend_mounts": false}));
+    node.run(&["--force"]).exits(1);
+    install_records(&node, "0.5", &["state-ahead.json>state.json"]);
+    assert_eq!(node.status()["owes_mounts"], true);
+    node.set(json!({}));
+    assert_ends_with(&node, &storage);
+}
+
+/// The node booted with v1 on the last day of 2026. Its dna, which is older here, no longer says so.
+#[test]
+fn a_launch_that_release_0_6_recorded_still_waits_for_its_publish() {
+    let node = Cookbook::booted(false, &vec![]);
+    node.set(json!({"node_bootstrap_timeout": "3650d"}));
+    node.update("v0", &vec![], NO_STORAGE);
+    for file in [DNA, TRIGGER] {
+        let file = std::fs::File::open(node.path(file)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    install_records(&node, "0.6", &["state-ahead.json>state.json"]);
+    assert_eq!(node.status()["held_by"], "publish");
+}
+
+#[test]
+fn a_volume_that_release_0_6_mounted_is_known_under_its_other_name() {
+    let node = Cookbook::applied(false, &vec![("fs-z:vol1", "/a")]);
+    node.write(
+        TABLE,
+        node.read(TABLE).replace("fs-z.fsx.example", "nas.example"),
+    );
+    node.run(&["mounts"]).exits(1);
+    let record = format!("{RECORDS}/mount-origins.json");
+    install(&node, "release-0.6/mount-origins.json", &record);
+    node.run(&["mounts"]).exits(0);
+}
+
+#[test]
+fn a_login_nodes_report_from_release_0_6_opens_whole() {
+    let node = failed_node();
+    install(&node, "release-0.6/report-login.json", REPORT);
+    install(
+        &node,
+        "release-0.6/report-login.root",
+        &format!("{REPORTS}/n1.root"),
+    );
+    let (shown, mut stored) = (node.run(&["fleet", "--json"]).json(), node.json(REPORT));
+    assert_has(
+        shown["nodes"][0]["cause"].as_str().unwrap(),
+        "access denied",
+    );
+    stored
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| key != "cause" && key != "reason");
+    assert_keys(&shown["nodes"][0], stored);
 }

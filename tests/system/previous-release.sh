@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 # shellcheck source=tests/system/images.sh
 source tests/system/images.sh
 
-for commit in 26aaeeb a0ba7ca a01197f f0f54cf; do
+for commit in 26aaeeb a0ba7ca a01197f f0f54cf 97c08e8; do
     built=$cache/release-$commit
     if ! compgen -G "$built/*.x86_64.rpm" >/dev/null; then
         mkdir -p "$built/source"

@@ -1,9 +1,9 @@
 #!/bin/bash
-# A rollout through an upgrade from release 0.4, with either release on the head node.
+# A rollout through an upgrade from release 0.5, with either release on the head node.
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
-old_package=$(echo /project/target/previous/*_0.4.*.deb)
+old_package=$(echo /project/target/previous/*_0.5.*.deb)
 dpkg-deb --extract "$old_package" /old
 dpkg-deb --extract /project/target/dist/*_amd64.deb /new
 # usage: head_node old|new ARGUMENT...

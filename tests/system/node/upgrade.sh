@@ -13,7 +13,7 @@ start_afresh() {
     systemctl start "$timer"
     apply "$1"
 }
-has_reported_as_new() { grep -q '"program_version":"0.5' "$shared/update_status/n1.json"; }
+has_reported_as_new() { grep -q '"program_version":"0.6' "$shared/update_status/n1.json"; }
 
 set_up_node ComputeFleet
 echo '{"node_name": "n1"}' >"$config"
@@ -45,12 +45,15 @@ quietly "$name" resume
 eventually state_is up-to-date paused
 passed "a pause holds across the upgrade"
 
-
 # From here on the action runs the stand-in for Chef, with real mounts.
 start_afresh before-chef
 systemctl stop "$timer" "$service"
 touch /etc/chef/client.rb /etc/fstab
 printf 'ebs:\nraid:\nefs:\nfsx:\n' >"$mapping"
+printf '#!/bin/sh\nROOT=/ exec /project/tests/fixtures/chef/cinc-client "$@"\n' | install /dev/stdin /usr/bin/cinc-client
+# The helper that `mount` runs for a line of this type.
+# shellcheck disable=SC2016 # The variables are that script's.
+printf '#!/bin/sh\nROOT=/ exec /project/tests/fixtures/chef/kernel mount-listed "$2"\n' | install /dev/stdin /usr/sbin/mount.efs
 echo 'cp /shared-dna /etc/chef/dna.json; ROOT=/ /project/tests/fixtures/chef/cinc-client' >/extra
 echo existing >"$shared/change-set.json"
 # usage: update VERSION FILESYSTEM DIRECTORY
@@ -61,6 +64,7 @@ update() {
 }
 update v1 fs-r /r
 systemctl start "$service"
+sed -i '\| /r |s/_netdev/ro,&/' /etc/fstab
 echo 'mount[/x] fail' >/fault
 update v2 fs-x /x
 not systemctl start "$service" 2>/dev/null
@@ -71,5 +75,7 @@ systemctl start "$service"
 mountpoint -q /r
 [[ $(cat /r/id) == fs-r && $(cut -d' ' -f2 /etc/fstab | grep -c '^/[rx]$') == 1 ]]
 state_is up-to-date v1
+# Release 0.1 did not remember the lines that Chef removed.
+[[ $release == 0.1 ]] || grep -q ' /r efs ro,' /etc/fstab
 passed "after a mount has failed under release $release, the rollback remounts"
 finished
