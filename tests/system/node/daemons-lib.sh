@@ -60,11 +60,12 @@ CONF
     install /dev/stdin /usr/local/bin/sudo <<'SCRIPT'
 #!/bin/bash
 [[ ${*: -1} == instanceid=*,* ]] || exec "$@"
-"${@:1:$#-1}" || exit
-IFS=, read -ra ids <<<"${*: -1}"
-for node in $("$1" show hostnames "$(grep -oP 'nodename=\K\S+' <<<"$*")"); do
-    "$1" update "nodename=$node" "instanceid=${ids[0]#instanceid=}"
-    ids=("${ids[@]:1}")
+for number in 1 2; do
+    words=()
+    for word in "${@:3}"; do
+        words+=("${word%%=*}=$("$1" show hostnames "${word#*=}" | sed -n "${number}p")")
+    done
+    "$1" update "${words[@]}" || exit
 done
 SCRIPT
     # The daemons' own hook for tests. EC2 has no capacity while /no-capacity exists.
@@ -187,7 +188,7 @@ start_cluster() {
     configure_slurm "$1"
     quietly systemctl start munge
     start_controller
-    systemd-run --quiet --unit clustermgtd --property KillSignal=SIGKILL --property StandardError=append:/clustermgtd.log with-mock slurm_plugin.clustermgtd
+    systemd-run --quiet --unit clustermgtd --property KillSignal=SIGKILL --property StandardOutput=append:/clustermgtd.log with-mock slurm_plugin.clustermgtd
     eventually test -e /run/clustermgtd-heartbeat
     watch_instances &
     watcher=$!
