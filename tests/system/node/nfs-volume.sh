@@ -57,7 +57,8 @@ eventually quietly "$name" check >/dev/null
 state_is up-to-date m2
 passed "a busy volume stays, and is replaced once it is free"
 
-# Linux shows each mount of an export under the name by which it was first mounted.
+# Linux shows each mount of an export under the name by which it was first mounted, for as long as any is left.
+umount /data
 mkdir /site /export/vol3
 mount -t tmpfs tmpfs /export/vol3
 exportfs -o rw,no_root_squash,no_subtree_check,fsid=3 127.0.0.1:/export/vol3
