@@ -95,16 +95,7 @@ configure_slurm() {
     ln -sf /etc/slurm/slurm.conf /opt/slurm/etc/
     echo CgroupPlugin=disabled >/etc/slurm/cgroup.conf
     cat >/etc/slurm/slurm.conf <<CONF
-ClusterName=test
-SlurmctldHost=localhost
-SlurmUser=root
-StateSaveLocation=/var/spool/slurm
-SlurmdSpoolDir=/var/spool/slurm/%n
-SlurmdPidFile=/run/slurmd-%n.pid
-SlurmdLogFile=/var/log/slurmd-%n.log
-SlurmctldLogFile=/var/log/slurmctld.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+$one_host
 MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides

@@ -9,6 +9,10 @@ shows() { [[ $(view '[.nodes[] | .node + "=" + .state] | join(" ")') == "\"$1\""
 node_has() { [[ +$(node_state "$1")+ == *+$2+* ]]; }
 all_have() { node_has "$first" "$1" && node_has "$second" "$1"; }
 runs_no_instance() { [[ -z $(running_instances) ]]; }
+runs_a_job() { [[ $(squeue --noheader --format %T) == RUNNING ]]; }
+is_replaced() { [[ $(running_instances) != *$1* && $(running_instances | wc -l) == 2 ]]; }
+tries() { grep -c 'Failed RunInstances' /clustermgtd.log || true; }
+has_tried() { (($(tries) >= $1)); }
 says() { grep -qF "$1" /tmp/output || { cat /tmp/output; false; }; }
 
 # usage: red_until COMMAND...; no look at the fleet in the meantime may find it converged.
@@ -49,7 +53,6 @@ dynamic() {
     : >/failing
     touch /hold-ticks /job
     srun -p q -C r sh -c "$job" 2>/dev/null &
-    runs_a_job() { [[ $(squeue --noheader --format %T) == RUNNING ]]; }
     red_until runs_a_job
     rm /hold-ticks
     exits 0 "$name" fleet wait --timeout 2m
@@ -69,8 +72,7 @@ static() {
     publish v2
     eventually shows "$first=failed $second=up-to-date"
     scontrol update "nodename=$first" state=drain reason='Prolog error'
-    is_replaced() { [[ $(running_instances) != *$broken* && $(running_instances | wc -l) == 2 ]]; }
-    red_until is_replaced
+    red_until is_replaced "$broken"
     node_has "$first" DOWN
     says "Down after failing or in mid-update: $first"
     rm /hold-boot
@@ -94,8 +96,6 @@ static() {
     eventually all_have DOWN
     exits 1 "$name" fleet
     says 'No compute node runs, and this version may be why'
-    tries() { grep -c 'Failed RunInstances' /clustermgtd.log || true; }
-    has_tried() { (($(tries) >= $1)); }
     eventually has_tried 2
     # Their reports run out, as they would in the hours that a shortage lasts.
     touch --date '-2 hours' "$shared"/update_status/*.json

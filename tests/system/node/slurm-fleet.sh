@@ -35,14 +35,15 @@ touch /hold
 { tick n4 || true; } 2>/dev/null &
 eventually shows 'n1=up-to-date n2=up-to-date n4=applying'
 pkill -KILL --full -- '--node-name n4'
-"$name" fleet wait --slurm --timeout 2m >/tmp/waited &
-waiting=$!
-eventually grep -q '1 applying' /tmp/waited
 kill_node n4
 scontrol update nodename=n4 state=down reason=vanished
-wait "$waiting"
+exits 1 "$name" fleet wait --slurm --timeout 1
+[[ $(view .gone) == '["n4"]' ]]
 rm /hold
-passed "a wait ends when Slurm gives up on a node that vanished in mid-action"
+touch --date '-4 min' "$shared/update_status/n4.json"
+exits 0 "$name" fleet --slurm --ignore-silent
+rm "$shared/update_status/n4.json"
+passed "a node that vanished in mid-action counts although Slurm has it down, unless silent nodes are ignored"
 
 # With -b, slurmd says that its node has just booted, although the kernel has not. A report then counts
 # only by being later than that boot, so both reports keep clear of it.

@@ -3,6 +3,18 @@
 # shellcheck source=tests/system/node/lib.sh
 source /project/tests/system/node/lib.sh
 
+# What lets slurmctld and several slurmds share the container.
+one_host='ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+StateSaveLocation=/var/spool/slurm
+SlurmdSpoolDir=/var/spool/slurm/%n
+SlurmdPidFile=/run/slurmd-%n.pid
+SlurmdLogFile=/var/log/slurmd-%n.log
+SlurmctldLogFile=/var/log/slurmctld.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none'
+
 # usage: start_slurm [LINE]; it has ParallelCluster's settings, and so no PrologFlags, unless LINE says so.
 start_slurm() {
     # Slurm's look-ups fail on a host with no address but 127.0.0.1.
@@ -16,16 +28,7 @@ start_slurm() {
     for hook in prolog epilog; do ln -sf /bin/true "/opt/slurm/etc/scripts/$hook.d/nothing"; done
     echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
     cat >/etc/slurm/slurm.conf <<CONF
-ClusterName=test
-SlurmctldHost=localhost
-SlurmUser=root
-StateSaveLocation=/var/spool/slurm
-SlurmdSpoolDir=/var/spool/slurm/%n
-SlurmdPidFile=/run/slurmd-%n.pid
-SlurmdLogFile=/var/log/slurmd-%n.log
-SlurmctldLogFile=/var/log/slurmctld.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+$one_host
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
