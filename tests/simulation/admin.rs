@@ -1,10 +1,12 @@
 //! An admin at the head node: the commands that run there, and what may be expected of a rollout.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::cluster::{Cluster, MINUTE, TEMPLATES, name};
-use crate::history::{Event, Version};
+use crate::history::{COMPUTE_NODES, Event, NodeEvent, Version};
 use crate::machine::Process;
 use crate::node::Node;
 use crate::rules::{Claim, Command, Moment, rollout_spends_one};
@@ -27,8 +29,10 @@ pub struct Rollout {
     pub has_had_a_pass: bool,
     /// The driver's passes since the publish.
     pub passes: usize,
-    /// It began on a fleet that had everything, and since then only minutes have passed.
+    /// It began on a fleet that had everything, and nothing since is a reason to halt.
     pub is_sound: bool,
+    /// The compute nodes whose timers have been stopped while they waited for their batch.
+    pub stragglers: BTreeSet<usize>,
     pub has_canary_passed: bool,
     /// The instances that it has let start.
     pub starters: Vec<usize>,
@@ -235,15 +239,32 @@ impl Cluster {
             && !self.shape.are_dynamic.contains(&true)
     }
 
-    /// Only minutes, and the publish that it waits for, leave a rollout sound.
+    /// A rollout stays sound through minutes and the publish that it waits for. Once a compute node has
+    /// succeeded, another that waits may also be paused, or have its timer stopped.
     pub fn note_event_in_rollout(&mut self, event: &Event) {
-        if let Some(rollout) = &mut self.rollout {
-            rollout.is_sound &= match event {
-                Event::Minute => true,
-                Event::Update(_) | Event::UpdateCluster(_) => rollout.version.is_none(),
-                _ => false,
-            };
-        }
+        let Some(mut rollout) = self.rollout.take() else {
+            return;
+        };
+        let is_proven = rollout
+            .succeeded
+            .iter()
+            .any(|it| !self.nodes[*it].is_login());
+        let waiting_at = |place: usize| {
+            let index = self
+                .instance_at(place)
+                .filter(|_| is_proven && place < COMPUTE_NODES)?;
+            self.is_untried(&self.nodes[index]).then_some(index)
+        };
+        rollout.is_sound &= match *event {
+            Event::Minute => true,
+            Event::Update(_) | Event::UpdateCluster(_) => rollout.version.is_none(),
+            Event::On(place, NodeEvent::Pause) => waiting_at(place).is_some(),
+            Event::On(place, NodeEvent::StopTimer(true)) => waiting_at(place)
+                .filter(|it| !self.nodes[*it].is_paused)
+                .is_some_and(|it| rollout.stragglers.insert(it)),
+            _ => false,
+        };
+        self.rollout = Some(rollout);
     }
 
     fn note_rollout(&mut self, canary: Option<String>, batch: Option<usize>) {

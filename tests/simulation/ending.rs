@@ -5,7 +5,7 @@ use crate::history::{COMPUTE_NODES, Event, NodeEvent, POOL_OF, Settings};
 use crate::node::SITE;
 use crate::rules::Moment;
 use crate::slurm::SlurmState;
-use crate::storage::{Kernel, LOCAL_DISK, UNMOUNTABLE};
+use crate::storage::{Kernel, LOCAL_DISK, Line, UNMOUNTABLE};
 
 /// Once the faults have stopped and the backoff has passed.
 const TICKS_TO_CONVERGE: usize = 3;
@@ -86,6 +86,7 @@ impl Cluster {
         ] {
             self.play_on(index, &event);
         }
+        let wanted = &self.versions[self.published().unwrap()];
         let node = &mut self.nodes[index];
         node.hang(false);
         node.configure(Settings {
@@ -94,8 +95,16 @@ impl Cluster {
         });
         node.disk().write(UNMOUNTABLE, "is now known to mount");
         for mount in Kernel::read(node.disk()).mounts {
-            if mount.filesystem == LOCAL_DISK && mount.directory != SITE {
+            // The program unmounts only what a mapping has named.
+            let is_unnamed = node.truth.has_lost_a_mapping
+                && wanted.get(&mount.directory) != Some(&mount.filesystem);
+            if (mount.filesystem == LOCAL_DISK || is_unnamed) && mount.directory != SITE {
                 Kernel::unmount(node.disk(), &mount.directory);
+                Line::edit_all(node.disk(), |lines| {
+                    lines.retain(|it| {
+                        it.directory != mount.directory || it.filesystem() != mount.filesystem
+                    })
+                });
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Seeded random histories of a whole cluster, played through the real binary and judged by an oracle.
 //!
 //! `SEEDS=100..2100` plays those seeds in the place of the usual ones. `HISTORY=FILE` replays one
-//! history as a failure has printed it. Those in `histories/` have each shown a fault. `FAIL_FAST=1`
+//! history as a failure has printed it. Those in `histories/` have each shown a fault, or a planted one. `FAIL_FAST=1`
 //! stops at the first history that fails, and `NO_SHRINK=1` prints it whole.
 
 mod admin;

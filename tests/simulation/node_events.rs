@@ -265,6 +265,8 @@ impl Cluster {
         // No tick has noted the line that goes with that of `vol1`, so its loss is drift.
         node.truth.drifted.insert(CONSTANT.0.into());
         node.truth.has_been_run_by_hand = true;
+        node.truth.unseen_runs_by_hand += 1;
+        node.truth.has_lost_a_mapping |= node.truth.unseen_runs_by_hand >= 3;
         node.truth.site.forget_lines();
         node.truth.site.deleted.clear();
         self.take_in_run(index, Cause::Earlier, End::Unseen, false);
@@ -305,7 +307,7 @@ impl Cluster {
             "slurm prolog"
         });
         node.show_jobs(true);
-        let code = machine::run(prolog.env("SLURM_JOB_ID", job.to_string())).code;
+        let ran = machine::run(prolog.env("SLURM_JOB_ID", job.to_string()));
         if let Ok(lock) = File::open(node.disk().path("run/pcluster-check-update.lock"))
             && !is_busy
         {
@@ -317,10 +319,13 @@ impl Cluster {
             let run = self.take_in_run(index, Cause::Prolog, End::Unseen, false);
             self.take_in_standing(index, &run);
         }
-        if code != 0 {
+        if ran.code != 0 {
             self.refusals.insert(index);
         }
-        self.judge(&Moment::Prolog { node: index, code });
-        code == 0
+        self.judge(&Moment::Prolog {
+            node: index,
+            ran: &ran,
+        });
+        ran.code == 0
     }
 }

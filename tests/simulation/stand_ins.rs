@@ -308,7 +308,7 @@ impl StandIn {
         self.note(Deed::Mapped(version.clone()));
         // The change set describes the latest update alone.
         if self.disk.read(&format!("{SHARED}/change-set.json")) == "live" {
-            self.change_mounts(&storage::parse_mapping(&previous), &wanted)?;
+            self.change_mounts(&storage::parse_mapping(&previous), &Vec::from_iter(wanted))?;
         }
         if let Some(flaw) = self
             .flaw(cluster)
@@ -363,12 +363,15 @@ impl StandIn {
         Ok(())
     }
 
-    fn change_mounts(&mut self, previous: &Storage, wanted: &Storage) -> Step {
+    fn change_mounts(
+        &mut self,
+        previous: &[(String, String)],
+        wanted: &[(String, String)],
+    ) -> Step {
         for section in ["efs", "fsx"] {
-            let only_in = |one: &Storage, other: &Storage| -> Vec<Line> {
-                let entries = one.iter().filter(|(directory, filesystem)| {
-                    storage::section(filesystem) == section
-                        && other.get(*directory) != Some(filesystem)
+            let only_in = |one: &[(String, String)], other: &[(String, String)]| -> Vec<Line> {
+                let entries = one.iter().filter(|entry| {
+                    storage::section(&entry.1) == section && !other.contains(entry)
                 });
                 entries
                     .map(|(directory, filesystem)| Line::of(directory, filesystem))

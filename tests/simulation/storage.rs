@@ -107,7 +107,8 @@ pub fn mapping(storage: &Storage) -> String {
     text
 }
 
-pub fn parse_mapping(text: &str) -> Storage {
+/// Its directories with their filesystems. One that the program has written can have two at a directory.
+pub fn parse_mapping(text: &str) -> Vec<(String, String)> {
     let entry = |item: &str| {
         let value = |key: &str| {
             Some(item.split_once(key)?.1.lines().next()?.trim()).filter(|it| !it.is_empty())

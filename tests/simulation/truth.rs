@@ -52,6 +52,9 @@ pub struct Truth {
     pub has_lost_epilog: bool,
     /// Since the last tick.
     pub has_been_run_by_hand: bool,
+    /// Those that no tick has followed. After three, no file has the mapping of the first.
+    pub unseen_runs_by_hand: usize,
+    pub has_lost_a_mapping: bool,
     /// A mend's Chef run hides the boot's in the log.
     pub has_been_mended: bool,
 }
@@ -103,7 +106,7 @@ pub struct Run {
     pub has_started: bool,
     pub has_reached_chef: bool,
     pub has_completed: bool,
-    /// No stand-in has done anything.
+    /// No stand-in has done anything, and no version was adopted.
     pub is_idle: bool,
 }
 
@@ -153,7 +156,8 @@ impl Cluster {
         let node = &mut self.nodes[index];
         let has_reached_chef = deeds.iter().any(is_start);
         // An attempt can begin, and never get as far as Chef. It has then replaced the checkpoint.
-        let has_started = node.has_new_checkpoint()
+        let has_new_checkpoint = node.has_new_checkpoint();
+        let has_started = has_new_checkpoint
             && cause != Cause::Earlier
             && (has_reached_chef || node.checkpoint().is_empty() || node.blocked_by().is_some());
         let run = Run {
@@ -163,7 +167,7 @@ impl Cluster {
             has_started,
             has_reached_chef,
             has_completed: deeds.iter().any(|it| matches!(it.1, Deed::Completed(_))),
-            is_idle: deeds.is_empty() && !has_started && end == End::Exited(0),
+            is_idle: deeds.is_empty() && !has_new_checkpoint && end == End::Exited(0),
         };
         if cause != Cause::Earlier {
             node.truth.mending = None;
@@ -243,7 +247,7 @@ impl Cluster {
             .drifted
             .retain(|directory| !right.contains(&directory.as_str()));
         truth.was_killed &= !(is_settled && has_all && run.has_completed);
-        truth.ticked_at = now;
+        (truth.ticked_at, truth.unseen_runs_by_hand) = (now, 0);
         truth.has_been_run_by_hand &= standing != Some(Standing::Has);
         if matches!(run.end, End::Exited(_)) {
             truth.has_seen_publish = publish;

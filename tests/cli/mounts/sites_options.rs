@@ -263,3 +263,23 @@ fn no_option_of_a_line_is_quoted_in_a_report() {
         "the first line for it in /etc/fstab is for //nas/a"
     );
 }
+
+/// The cookbook mounts EFS before it unmounts FSx.
+#[test]
+fn a_rollback_from_fsx_to_efs_brings_the_line_back() {
+    for filesystem in ["fs-l@name", "fs-z:vol1"] {
+        let storage = vec![("fs-tls", "/a")];
+        let node = Cookbook::booted(false, &storage);
+        node.write(
+            FSTAB,
+            node.read(FSTAB).replace("efs _netdev", "efs ro,_netdev"),
+        );
+        let line = node.read(FSTAB);
+        node.update("v2", &vec![(filesystem, "/a")], EXISTING);
+        node.check().exits(0);
+        node.check().exits(0);
+        node.update("v1", &storage, EXISTING);
+        assert_ends_with(&node, &storage);
+        assert_eq!(node.read(FSTAB), line, "{}", node.read(LOG));
+    }
+}

@@ -42,7 +42,10 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
             let node = &cluster.nodes[index];
             NO_WAY.on_node(cluster, index, must_give_way, || node.tick.is_none());
             let is_in_time = cluster.now() < node.started_at + 29 * MINUTE;
-            let may_go_on = was_in_attempt && node.works_at == cluster.published() && is_in_time;
+            let may_go_on = was_in_attempt
+                && node.works_at == cluster.published()
+                && is_in_time
+                && !node.truth.was_killed;
             CUT_OFF.on_node(cluster, index, may_go_on, || node.tick.is_some());
         }
         _ => {}

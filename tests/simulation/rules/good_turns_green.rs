@@ -100,10 +100,13 @@ pub fn is_whole(cluster: &Cluster) -> bool {
     };
     let is_clean = |standing| matches!(standing, Standing::Has | Standing::Behind);
     // A fleet that has gone down altogether needs its replacements, unless that was before the publish.
+    // An instance that ended in mid-attempt cannot be told from one that is still at work.
     let is_long_down = |place: usize| {
         let last = cluster.places[place].map(|it| &cluster.nodes[it]);
         cluster.slots[place].since + MINUTE < cluster.published_at()
-            && last.is_none_or(|it| it.is_terminated && !it.settings.waits_for_jobs)
+            && last.is_none_or(|it| {
+                it.is_terminated && !it.settings.waits_for_jobs && !it.truth.was_killed
+            })
     };
     let mut down = (0..cluster.slots.len()).filter(|it| cluster.slots[*it].is_down());
     cluster.does_slurm_answer()

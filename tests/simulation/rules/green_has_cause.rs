@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::{Claim, Command, Moment};
 use crate::cluster::{Cluster, MINUTE, name};
-use crate::history::NodeKind;
+use crate::history::{Fault, NodeKind};
 use crate::node::{LOG, Node};
 use crate::slurm::SlurmState;
-use crate::storage::{CONSTANT, Kernel};
+use crate::stand_ins::SHARED;
+use crate::storage::{CHOICES, CONSTANT, Kernel};
 use crate::truth::{Cause, End, Run, Standing};
 
 checks! {
@@ -22,6 +23,10 @@ checks! {
     FORCE = "`check --force` exits 0 and has not run";
     TICK = "a tick exits 0 on a node that has failed";
     HIDDEN_FAILURE = "`status` or `doctor` does not show a node's failure";
+    UNNAMED_MOUNT = "`status` does not name a mount that the node owes";
+    FAILED_MEND = "a node whose mend has failed is not failed";
+    BUSY_MOUNT = "`status` does not show that an unmount is held";
+    NO_STORAGE = "`status` passes a node whose shared directory is not mounted";
     FALSE_FAILURE = "a node that has everything is not up to date";
     LOGGED = "a tick's result is missing from the log";
     DNA = "`dna share` exits 0 without the dna";
@@ -51,7 +56,20 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
                 dna.is_none_or(|dna| cluster.shared.read("dna/compute-dna.json").trim() == dna);
             DNA.on_fleet(cluster, true, || code != 0 || is_shared);
         }
+        Moment::Ended => judge_without_storage(cluster),
         _ => {}
+    }
+}
+
+/// The mount point of the shared directory is an empty directory.
+fn judge_without_storage(cluster: &Cluster) {
+    for index in cluster.running().into_iter().take(1) {
+        let node = &cluster.nodes[index];
+        NO_STORAGE.on_node(cluster, index, node.truth.tried.is_some(), || {
+            node.disk().remove(SHARED);
+            std::fs::create_dir(node.disk().path(SHARED)).unwrap();
+            node.machine.run("status").code == 3
+        });
     }
 }
 
@@ -138,6 +156,31 @@ fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
                 && (asked.1["attempts"] != 1 || !node.machine.doctor_says_ok("state"))
         },
     );
+    // Only the mounts can be left to do, and only this node's own update has made them so.
+    let truth = &node.truth;
+    let has_applied = cluster.has_finished(node)
+        && truth.tried.as_ref() == Some(&truth.mapped)
+        && !truth.was_killed
+        && !truth.has_been_run_by_hand
+        && truth.drifted.is_empty()
+        && run.cause == Cause::Timer;
+    let lacking = cluster.lacking(node, &truth.mapped);
+    UNNAMED_MOUNT.on_node(cluster, index, has_applied && !lacking.is_empty(), || {
+        asked.1["reason"]
+            .as_str()
+            .is_some_and(|reason| CHOICES.iter().any(|it| reason.contains(it.0)))
+    });
+    let could_mend =
+        has_applied && !node.is_paused && !cluster.may_have_job(node) && !node.settings.never_mends;
+    FAILED_MEND.on_node(cluster, index, could_mend && !lacking.is_empty(), || {
+        asked.1["state"] == "failed"
+    });
+    let has_busy_extra = lacking.is_empty()
+        && !cluster.has_exact_mounts(node)
+        && node.fault == Some(Fault::MountsAreBusy);
+    BUSY_MOUNT.on_node(cluster, index, could_mend && has_busy_extra, || {
+        asked.1["held_by"] == "mount"
+    });
     let has_just_succeeded = standing == Standing::Has && run.has_completed && !node.is_paused;
     FALSE_FAILURE.on_node(cluster, index, has_just_succeeded, || {
         asked.0 == 0 && asked.1["state"] == "up-to-date"

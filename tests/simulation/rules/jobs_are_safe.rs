@@ -2,6 +2,7 @@
 
 use super::Moment;
 use crate::cluster::{Cluster, MINUTE, name};
+use crate::machine::Ran;
 use crate::stand_ins::Deed;
 use crate::truth::{Cause, top_of};
 
@@ -11,6 +12,7 @@ checks! {
     MEND = "a mend runs under a job";
     ADMITS = "the prolog admits a job on a node that lacks the version or a mount";
     ADMITS_BEHIND_GATE = "the prolog admits a job on a node that has failed, because a rollout holds the fix";
+    WARNS = "the prolog warns on a node that has everything, or is held";
     REFUSES = "the prolog refuses a job without cause";
 }
 
@@ -30,12 +32,13 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
                 node.jobs.is_empty() || node.truth.mending == Some(top_of(directory))
             });
         }
-        Moment::Prolog { node, code } => judge_prolog(cluster, node, code),
+        Moment::Prolog { node, ran } => judge_prolog(cluster, node, ran),
         _ => {}
     }
 }
 
-fn judge_prolog(cluster: &Cluster, index: usize, code: i32) {
+fn judge_prolog(cluster: &Cluster, index: usize, ran: &Ran) {
+    let code = ran.code;
     let (node, published) = (&cluster.nodes[index], cluster.published().map(name));
     let (truth, has_other_job) = (&node.truth, cluster.may_have_job(node));
     let is_behind_gate = cluster.has_gate() && truth.tried != published;
@@ -69,4 +72,12 @@ fn judge_prolog(cluster: &Cluster, index: usize, code: i32) {
         && !is_only_a_refresh
         && cluster.refusals.len() <= MAX_REFUSALS;
     REFUSES.on_node(cluster, index, !may_refuse, || code == 0);
+    let is_at_rest = node.tick.is_none() && !is_troubled && cluster.has_exact_mounts(node);
+    let has_nothing_to_do = node.is_paused || is_behind_gate || cluster.has_finished(node);
+    WARNS.on_node(
+        cluster,
+        index,
+        is_at_rest && has_nothing_to_do && !truth.has_been_run_by_hand,
+        || !ran.text.contains("warning"),
+    );
 }

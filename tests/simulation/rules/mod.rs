@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::cluster::Cluster;
+use crate::machine::Ran;
 use crate::node::LOG;
 use crate::stand_ins::{Actor, Deed};
 use crate::storage::Kernel;
@@ -91,7 +92,7 @@ pub enum Moment<'a> {
     },
     Prolog {
         node: usize,
-        code: i32,
+        ran: &'a Ran,
     },
     Asked {
         claims: &'a dyn Fn() -> Vec<Claim>,

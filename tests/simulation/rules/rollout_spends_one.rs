@@ -13,6 +13,7 @@ checks! {
     AFTER_FAILURE = "a node is admitted after a failure";
     BATCH = "more nodes update at once than the batch allows";
     FALSE_CANARY = "a canary has succeeded without the version or its mounts";
+    CROWD = "the gate is lifted for more stragglers than a batch has nodes";
     STALLS = "a rollout of a good version stalls or halts on a sound fleet";
 }
 
@@ -123,11 +124,16 @@ fn judge_pass(cluster: &Cluster, rollout: &Rollout, said: &str) {
             .any(|it| has_succeeded(cluster, rollout, it))
     };
     FALSE_CANARY.on_fleet(cluster, has_passed && rollout.version.is_some(), is_tried);
-    // Each pass on a sound fleet admits a node or ends the rollout, but for the first, and one after each canary.
-    let most_passes = 2 * cluster.nodes.len() + 2;
-    STALLS.on_fleet(
-        cluster,
+    let (is_sound, stragglers) = (
         rollout.is_sound && rollout.version.is_some(),
-        || !said.contains("No further node starts") && rollout.passes <= most_passes,
+        rollout.stragglers.len(),
     );
+    // Each pass on a sound fleet admits a node or ends the rollout, but for the first, and one after
+    // each canary. A straggler keeps its place for three minutes.
+    let most_passes = 2 * cluster.nodes.len() + 2 + 5 * stragglers;
+    STALLS.on_fleet(cluster, is_sound && stragglers <= 1, || {
+        !said.contains("No further node starts") && rollout.passes <= most_passes
+    });
+    let is_crowd = rollout.batch.is_some_and(|batch| stragglers > batch);
+    CROWD.on_fleet(cluster, is_sound && is_crowd, || cluster.has_gate());
 }
