@@ -57,6 +57,9 @@ scontrol update nodename=n1 state=resume
 eventually shows 'n1=silent n2=up-to-date'
 exits 1 "$name" fleet --slurm
 grep -q 'no report since its last boot' /tmp/output
+has_registered() { [[ $(boot_time "$1") != None ]]; }
+eventually has_registered n1
+exits 1 "$name" fleet --slurm
 eventually is_well_past "$(boot_time n1)"
 rm -r /nodes/n1
 tick n1

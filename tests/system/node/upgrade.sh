@@ -75,7 +75,7 @@ systemctl start "$service"
 mountpoint -q /r
 [[ $(cat /r/id) == fs-r && $(cut -d' ' -f2 /etc/fstab | grep -c '^/[rx]$') == 1 ]]
 state_is up-to-date v1
-# Release 0.1 did not remember the lines that Chef removed.
-[[ $release == 0.1 ]] || grep -q ' /r efs ro,' /etc/fstab
+# No earlier release remembered a line that Chef had removed.
+[[ $release != 0.5 ]] || grep -q ' /r efs ro,' /etc/fstab
 passed "after a mount has failed under release $release, the rollback remounts"
 finished
