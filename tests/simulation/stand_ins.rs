@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::disk::Disk;
 use crate::history::{Fault, Flaw, Interruption, NodeKind, Scope};
-use crate::storage::{self, Kernel, Line, MAPPING, Storage};
+use crate::storage::{self, Kernel, Line, MAPPING};
 
 pub const PROGRAMS: [&str; 8] = [
     "usr/bin/cinc-client",
