@@ -175,9 +175,14 @@ fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
     FAILED_MEND.on_node(cluster, index, could_mend && !lacking.is_empty(), || {
         asked.1["state"] == "failed"
     });
-    let has_busy_extra = lacking.is_empty()
-        && !cluster.has_exact_mounts(node)
-        && node.fault == Some(Fault::MountsAreBusy);
+    // A mount that another covers is out of everyone's reach, and holds nothing.
+    let is_extra = |directory: &str| {
+        !cluster.storage(&truth.mapped).contains_key(directory)
+            && Kernel::read(node.disk()).at(directory).is_some()
+    };
+    let has_busy_extra = node.fault == Some(Fault::MountsAreBusy)
+        && lacking.is_empty()
+        && CHOICES.iter().any(|it| is_extra(it.0));
     BUSY_MOUNT.on_node(cluster, index, could_mend && has_busy_extra, || {
         asked.1["held_by"] == "mount"
     });
