@@ -165,6 +165,25 @@ fn a_fleet_that_is_down_has_converged_only_if_it_was_so_before_the_publish() {
 }
 
 #[test]
+fn an_earlier_report_does_not_count_against_a_node_that_was_down_and_is_powered_down() {
+    let earlier = json!({"target_version": "v0"});
+    let applying = json!({"target_version": "v0", "state": "applying", "has_target": false, "deadline": in_minutes(30)});
+    for changes in [earlier, applying] {
+        for (state, is_whole) in [("DOWN+CLOUD+POWERED_DOWN", true), ("DOWN+CLOUD", false)] {
+            let head = head();
+            set_slurm(&head, "");
+            let since = (Utc::now() - TimeDelta::minutes(130)).format("%FT%T");
+            head.write(
+                "slurm",
+                format!("NodeName=q-st-cr-1 State={state} Reason=replaced [root@{since}]\n"),
+            );
+            report(&head, "q-st-cr-1", 60, changes.clone());
+            assert_verdict(&head, is_whole);
+        }
+    }
+}
+
+#[test]
 fn a_login_node_is_silent_after_seven_minutes_and_its_stumble_counts_for_its_pool() {
     let login = |pool, heartbeat, mut changes: Value| {
         (

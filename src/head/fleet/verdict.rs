@@ -57,7 +57,10 @@ impl Fleet {
 
 /// It was only powered down, or it went down before the publish and has no instance that still reports.
 fn is_innocent(node: &Member) -> bool {
-    let is_scaled_down =
-        node.absence == Some(Absence::PoweredDown) && node.in_slurm.fault_reason.is_none();
-    is_scaled_down || (node.was_down_before_publish && (!node.is_fresh() || node.is_lost()))
+    let is_powered_down = node.absence == Some(Absence::PoweredDown);
+    let is_scaled_down = is_powered_down && node.in_slurm.fault_reason.is_none();
+    // Powering down ends an instance, so only an answer to this publish shows that it has another.
+    let still_reports =
+        node.is_fresh() && !node.is_lost() && (node.has_answered || !is_powered_down);
+    is_scaled_down || (node.was_down_before_publish && !still_reports)
 }

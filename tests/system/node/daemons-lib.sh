@@ -56,9 +56,15 @@ CONF
     for program in resume suspend; do
         printf '#!/bin/sh\nexec /usr/local/bin/with-mock slurm_plugin.%s "$@"\n' "$program" | install /dev/stdin "/usr/local/bin/slurm_$program"
     done
+    # A pass of clustermgtd that has read the nodes waits while /hold-pass exists.
     # Slurm 24.11 would give each node of `instanceid=a,b` the whole list, so that is one call for each node.
     install /dev/stdin /usr/local/bin/sudo <<'SCRIPT'
 #!/bin/bash
+if [[ -e /hold-pass && $* == *'show nodes'* ]] && grep -q clustermgtd /proc/self/cgroup; then
+    "$@" && touch /pass-is-held
+    while [[ -e /hold-pass ]]; do sleep 0.1; done
+    exit
+fi
 [[ ${*: -1} == instanceid=*,* ]] || exec "$@"
 for number in 1 2; do
     words=()
@@ -86,6 +92,21 @@ change_fleet() {
     set_fleet_status "$1"
     with-mock slurm_plugin.fleet_status_manager --computefleet-status-data "$fleet_status"
     set_fleet_status "$2"
+}
+
+# The nodes end as IDLE+POWERED_DOWN.
+stop_fleet_between_passes() {
+    set_fleet_status STOP_REQUESTED
+    eventually grep -q 'fleet status: STOP_REQUESTED' /clustermgtd.log
+    change_fleet STOP_REQUESTED STOPPED
+}
+
+# That pass finds static nodes without instances, and sets them down. They end as DOWN+POWERED_DOWN.
+stop_fleet_in_mid_pass() {
+    touch /hold-pass
+    eventually test -e /pass-is-held
+    change_fleet STOP_REQUESTED STOPPED
+    rm /hold-pass
 }
 
 # usage: configure_slurm NODES; it has ParallelCluster's settings, but for shorter times.
@@ -139,7 +160,7 @@ run_instance() {
     hostname "$1"
     slurmd -D -b -N "$node" --instance-id "$1" 2>/dev/null &
     [[ $node != *-st-* ]] || scontrol update "nodename=$node" state=resume reason='Node start up'
-    eventually has_registered "$node" "$EPOCHSECONDS"
+    eventually has_booted_since "$node" "$EPOCHSECONDS"
     while [[ -e /hold-ticks ]]; do sleep 0.2; done
     while true; do
         "$name" --root "$root" --trigger-file "$shared/update_trigger" --node-name "$node" --action "$root/action" --quiet || true
@@ -147,8 +168,8 @@ run_instance() {
     done
 }
 
-# usage: has_registered NODE SINCE
-has_registered() {
+# usage: has_booted_since NODE SECONDS_SINCE_1970
+has_booted_since() {
     local boot
     boot=$(scontrol --oneliner show node "$1" | grep -oP ' BootTime=\K\d\S+') && (($(date +%s --date "$boot") >= $2 - 2)) && is_well_past "$boot"
 }

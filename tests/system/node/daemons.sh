@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: daemons.sh dynamic|static
+# usage: daemons.sh dynamic|static|stopped
 # The fleet's verdict while ParallelCluster's daemons power nodes down and replace them.
 # shellcheck source=tests/system/node/daemons-lib.sh
 source /project/tests/system/node/daemons-lib.sh
@@ -57,8 +57,7 @@ dynamic() {
     rm /hold-ticks
     exits 0 "$name" fleet wait --timeout 2m
     passed "it is once one node of that kind has it"
-
-    }
+}
 
 static() {
     first=q-st-r-1 second=q-st-r-2
@@ -76,15 +75,15 @@ static() {
     node_has "$first" DOWN
     says "Down after failing or in mid-update: $first"
     rm /hold-boot
-    red_until has_registered "$first" "$EPOCHSECONDS"
+    red_until has_booted_since "$first" "$EPOCHSECONDS"
     rm /hold-ticks
     exits 0 "$name" fleet wait --timeout 2m
     shows "$first=up-to-date $second=up-to-date"
     passed "a failed static node counts while clustermgtd replaces it, until its replacement has reported"
 
-        change_fleet STOP_REQUESTED STOPPED
+    stop_fleet_between_passes
     eventually all_have POWERED_DOWN
-    runs_no_instance
+    eventually runs_no_instance
     publish v3
     exits 0 "$name" fleet wait --timeout 10
     exits 0 "$name" fleet
@@ -101,10 +100,29 @@ static() {
     touch --date '-2 hours' "$shared"/update_status/*.json
     publish v4
     eventually has_tried $(($(tries) + 2))
-exits 0 "$name" fleet wait --timeout 10
+    exits 0 "$name" fleet wait --timeout 10
     exits 0 "$name" fleet
     says 'Slurm has these nodes down: q-st-r-[1-2]'
     passed "a good update is converged on static nodes that have had no capacity since before it, and the text names them"
+}
+
+stopped() {
+    first=q-st-r-1 second=q-st-r-2
+    publish v1
+    start_cluster 'q-st-r-[1-2]'
+    eventually shows "$first=up-to-date $second=up-to-date"
+
+    stop_fleet_in_mid_pass
+    eventually grep -q 'fleet status: STOPPED' /clustermgtd.log
+    eventually runs_no_instance
+    eventually all_have POWERED_DOWN
+    all_have DOWN
+    eventually is_well_past "$(date)"
+    publish v2
+    exits 0 "$name" fleet wait --timeout 10
+    exits 0 "$name" fleet
+    says 'Slurm has these nodes down: q-st-r-[1-2]'
+    passed "a good update is converged on a fleet that clustermgtd set down while it was being stopped"
 }
 
 if [[ $1 == instance ]]; then
