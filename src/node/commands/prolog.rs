@@ -89,13 +89,7 @@ impl<'a> Prolog<'a> {
             let mut node = Snapshot::read_without_lock(cx)?;
             node.facts.is_held_by_job = jobs::hold_updates(cx, Some(self.job));
             let publish = node.facts.trigger.clone().unwrap_or_default();
-            let has_failed_behind_gate = node.facts.failure_behind_gate().is_some();
-            node.facts.look_behind_gate();
-            let (status, mut readiness) = self.read_readiness(&node)?;
-            // That version is no longer published, so no tick will retry it.
-            if has_failed_behind_gate && readiness == Readiness::RetryDue {
-                readiness = Readiness::Failed;
-            }
+            let (status, mut readiness) = self.read_readiness(&mut node)?;
             let is_on_record = attempt::is_supervised(&node.facts.record);
             let is_mending = is_on_record && node.facts.is_mending_wanted_mounts();
             let is_starting = !is_on_record && Claim::is_taken(cx);
@@ -157,7 +151,9 @@ impl<'a> Prolog<'a> {
     }
 
     /// Decides as the tick does. A stored fault counts only while the node has work to do.
-    fn read_readiness(&self, node: &Snapshot) -> Result<(Status, Readiness)> {
+    fn read_readiness(&self, node: &mut Snapshot) -> Result<(Status, Readiness)> {
+        let has_failed_behind_gate = node.facts.failure_behind_gate().is_some();
+        node.facts.look_behind_gate();
         let decision = admission::foresee(self.cx, node, &Goal::Due, Some(self.job))?;
         let mut status = node.status(self.cx, &decision);
         if status.state == State::UpToDate {
@@ -167,8 +163,7 @@ impl<'a> Prolog<'a> {
             status = node.with_stored_fault(self.cx, status);
         }
         dna::read_unless_head_node(self.cx)?;
-        let booted_with = node.facts.boot_version_in_force();
-        let readiness = Readiness::of(&status, &decision, booted_with, node.facts.is_held_by_job);
+        let readiness = Readiness::of(&status, &decision, &node.facts, has_failed_behind_gate);
         Ok((status, readiness))
     }
 

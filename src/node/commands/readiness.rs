@@ -1,8 +1,8 @@
 //! The decision of a prolog.
 
 use crate::cluster::status::{State, Status};
-use crate::common::version::Version;
 use crate::update::decision::Decision;
+use crate::update::facts::Facts;
 
 /// The first tick may be one that was already under way, and the second may finish an older version.
 const MOST_TICKS: u8 = 3;
@@ -22,15 +22,20 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    /// `decision` is what a tick would do now, and `booted_with` the version of a node that has applied none.
+    /// `decision` is what a tick would do now. With `has_failed_behind_gate`, all three take the version
+    /// that has failed for the published one, but no tick will retry it.
     pub fn of(
         status: &Status,
         decision: &Decision,
-        booted_with: Option<&Version>,
-        is_held_by_job: bool,
+        facts: &Facts,
+        has_failed_behind_gate: bool,
     ) -> Self {
-        let target = status.target_version.as_ref();
-        let is_held = status.held_by.is_some() || status.pause.is_some() || is_held_by_job;
+        let (target, booted_with) = (
+            status.target_version.as_ref(),
+            facts.boot_version_in_force(),
+        );
+        let is_held = status.held_by.is_some() || status.pause.is_some() || facts.is_held_by_job;
+        let is_retried = matches!(decision, Decision::Start(_)) && !has_failed_behind_gate;
         if status.state == State::Unknown {
             return Self::Unknown;
         }
@@ -40,7 +45,7 @@ impl Readiness {
         }
         match (status.has_failed(), status.state == State::Applying) {
             (true, true) => Self::Retrying,
-            (true, false) if matches!(decision, Decision::Start(_)) => Self::RetryDue,
+            (true, false) if is_retried => Self::RetryDue,
             (true, false) => Self::Failed,
             (false, true) => Self::Applying,
             (false, false) => Self::Behind,
