@@ -301,6 +301,16 @@ pub fn note_mapping(cx: &Context, facts: &Facts) -> Noted {
         .transpose()
         .map_err(unusable);
     if let Ok(Some(file)) = &file {
+        // Chef may have run twice since the last look, and the first run may have changed the mounts.
+        let has_changed =
+            (ledger.mapping.as_ref()).is_some_and(|last| last.entries != file.entries);
+        if has_changed
+            && !file.is_ours
+            && has_chef_written_mapping(cx)
+            && let Some(Ok(between)) = cookbooks_copy(cx).as_deref().map(Mapping::parse)
+        {
+            ledger.note(between);
+        }
         ledger.note(file.clone());
     }
     Noted {
@@ -323,10 +333,12 @@ fn earlier_mappings(cx: &Context, facts: &Facts, copy: Option<Vec<u8>>) -> Vec<V
         || facts.checkpoint_doubt.is_some()
         || facts.foreign_version().is_some();
     if copy.is_none() && is_last_run_foreign && chef_log::read_tail(cx).own_run().is_some() {
-        return files::read(&cx.path(paths::PREVIOUS_STORAGE_MAPPING))
-            .into_iter()
-            .flatten()
-            .collect();
+        return cookbooks_copy(cx).into_iter().collect();
     }
     copy.into_iter().collect()
+}
+
+/// The mapping as Chef's last run found it.
+fn cookbooks_copy(cx: &Context) -> Option<Vec<u8>> {
+    files::read(&cx.path(paths::PREVIOUS_STORAGE_MAPPING)).unwrap_or_default()
 }
