@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::admin::{Rollout, Waiter};
+use crate::admin::Waiter;
 use crate::director::Director;
 use crate::disk::Disk;
 use crate::history::{
@@ -14,6 +14,7 @@ use crate::history::{
 };
 use crate::machine::{Machine, Process};
 use crate::node::Node;
+use crate::rollout::{Gated, Rollout};
 use crate::rules::{self, Claim, Moment, Verdicts};
 use crate::slurm::{Slot, SlurmState};
 use crate::storage::{self, BAD, CHOICES, CONSTANT, Storage};
@@ -43,6 +44,7 @@ pub struct Cluster {
     pub driver: Option<Process>,
     pub waiter: Option<Waiter>,
     pub rollout: Option<Rollout>,
+    pub gated: Gated,
     /// The instances that have refused a job since the publish.
     pub refusals: BTreeSet<usize>,
     /// For each node name, how its last instance stood when it last ran the program.
@@ -95,6 +97,7 @@ impl Cluster {
             driver: None,
             waiter: None,
             rollout: None,
+            gated: Gated::default(),
             refusals: BTreeSet::new(),
             words: BTreeMap::new(),
             whole_since: None,
@@ -201,7 +204,8 @@ impl Cluster {
             }
             Event::Submit(place) => self.submit(place),
             Event::HasCapacity(has_some) => self.director.lacks_capacity = !has_some,
-            Event::StopFleet => self.stop_fleet(),
+            Event::StopFleet => self.stop_fleet(SlurmState::PoweringDown),
+            Event::StopFleetInMidPass => self.stop_fleet(SlurmState::DownAndPoweredDown),
             Event::StartFleet => self.start_fleet(),
             // A cluster has at least one queue.
             Event::RemoveFromSlurm(0) => {}

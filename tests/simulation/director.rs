@@ -119,6 +119,7 @@ impl Cluster {
     pub fn fail_update(&mut self) {
         self.shared.remove("dna");
         self.shared.write("update_failed_marker", "");
+        self.rollout.iter_mut().for_each(|it| it.is_sound = false);
     }
 
     fn manage_compute_node(&mut self, place: usize) {
@@ -137,6 +138,7 @@ impl Cluster {
             }
             SlurmState::PoweringDown => self.set_slot(place, SlurmState::PoweredDown),
             SlurmState::PoweredDown if is_dynamic || self.director.is_stopped => {}
+            SlurmState::DownAndPoweredDown if self.director.is_stopped => {}
             SlurmState::PoweredDown if self.director.lacks_capacity => {
                 self.set_slot(place, SlurmState::DownAndPoweredDown)
             }
@@ -204,11 +206,15 @@ impl Cluster {
         }
     }
 
-    pub fn stop_fleet(&mut self) {
+    pub fn stop_fleet(&mut self, static_nodes: SlurmState) {
         self.director.is_stopped = true;
         for place in 0..COMPUTE_NODES {
-            if self.slots[place].state != SlurmState::Absent {
-                self.take_away(place, SlurmState::PoweringDown);
+            match self.slots[place].state {
+                SlurmState::Absent => {}
+                _ if self.shape.are_dynamic[place] => {
+                    self.take_away(place, SlurmState::PoweringDown)
+                }
+                _ => self.take_away(place, static_nodes),
             }
         }
     }

@@ -34,9 +34,12 @@ enum Kind {
     Canaries,
     FailedSwaps,
     GatedFixes,
+    HeldRollouts,
+    ReplacedRollouts,
+    Retries,
 }
 
-const KINDS: [Kind; 21] = {
+const KINDS: [Kind; 24] = {
     use Kind::*;
     [
         Gaps,
@@ -60,6 +63,9 @@ const KINDS: [Kind; 21] = {
         Canaries,
         FailedSwaps,
         GatedFixes,
+        HeldRollouts,
+        ReplacedRollouts,
+        Retries,
     ]
 };
 
@@ -112,6 +118,7 @@ impl Dice {
         let has = |wanted: &[Kind]| wanted.iter().any(|kind| kinds.contains(kind));
         let is_fleet = has(&[
             Kind::Canaries,
+            Kind::HeldRollouts,
             Kind::Rollouts,
             Kind::Updates,
             Kind::Capacity,
@@ -120,7 +127,7 @@ impl Dice {
         let has_daemons = has(&[Kind::Updates, Kind::Capacity]) || self.one_in(4);
         let dynamic_in_four = self.pick(&[0, 2, 4]) * u8::from(has_daemons);
         let logins = match has(&[Kind::Script, Kind::Pools]) {
-            _ if has(&[Kind::Canaries]) => [1, 3, 3, 3],
+            _ if has(&[Kind::Canaries, Kind::HeldRollouts]) => [1, 3, 3, 3],
             true => [1, 2, 3, 3],
             false if is_fleet => [0, 0, 1, 3],
             false => [0, 0, 0, 1],
@@ -132,7 +139,7 @@ impl Dice {
             are_dynamic: [(); COMPUTE_NODES].map(|()| self.random.u8(..4) < dynamic_in_four),
             storage: [self.changes(), self.changes()].concat(),
             settings: self.settings(),
-            has_hooks: has(&[Kind::GatedFixes]) || !self.one_in(3),
+            has_hooks: has(&[Kind::GatedFixes, Kind::Retries]) || !self.one_in(3),
             has_stranger: self.one_in(8),
             is_published: !self.one_in(5),
             has_daemons,
@@ -259,6 +266,9 @@ impl Dice {
             Kind::Rollouts => self.pick(&[Halt, ResumeRollout, ReleaseRollout, KillDriver]),
             Kind::Halts => return self.halts(),
             Kind::Canaries => return self.canaries(),
+            Kind::HeldRollouts => return self.held_rollout(),
+            Kind::ReplacedRollouts => return self.replaced_rollouts(),
+            Kind::Retries => return self.retries(),
             Kind::FailedSwaps => return self.failed_swap(directory),
             Kind::GatedFixes => {
                 let fault = self.pick(&[Fault::ChefFails(2), Fault::MountsFail]);
@@ -284,6 +294,10 @@ impl Dice {
                 return vec![hang, update, Minute, self.on(&[KillTick, KillTick, Reboot])];
             }
             Kind::Instances if self.one_in(6) => self.pick(&[Prune, RemoveFromSlurm(compute)]),
+            Kind::Instances if self.one_in(5) => {
+                let [down, up] = [true, false].map(|it| OnAll(DownInSlurm(it)));
+                return vec![down, Gap(2), Update(self.version()), Minute, up];
+            }
             Kind::Instances => self.on(&[
                 Launch,
                 Terminate,
@@ -316,11 +330,18 @@ impl Dice {
             Kind::Updates => return self.update_cluster(),
             Kind::Capacity if self.one_in(3) => {
                 let update = UpdateCluster(Version::New(Vec::new(), true));
-                let lose = [HasCapacity(false), OnAll(Terminate), Later(4)];
+                let end = self.pick(&[OnAll(Terminate), StopFleetInMidPass]);
+                let lose = [HasCapacity(false), end, Later(4)];
                 return [&lose[..], &[update, Minute, Minute, Later(11)]].concat();
             }
             Kind::Capacity => {
-                let choices = [HasCapacity(flag), StopFleet, StartFleet, Submit(compute)];
+                let choices = [
+                    HasCapacity(flag),
+                    StopFleet,
+                    StopFleetInMidPass,
+                    StartFleet,
+                    Submit(compute),
+                ];
                 return vec![self.pick(&choices), Later(2)];
             }
         };
@@ -497,6 +518,63 @@ impl Dice {
             batch: None,
         });
         [events, vec![Minute; 6], vec![OnAll(EndJob), Minute, Minute]].concat()
+    }
+
+    /// A rollout of a good version, some of whose nodes are held for a while, or stop ticking.
+    fn held_rollout(&mut self) -> Vec<Event> {
+        let start = StartRollout {
+            version: Some(self.swap(false)),
+            force: true,
+            canary: None,
+            batch: self.pick(&[None, Some(1), Some(2)]),
+        };
+        let mut events = vec![Minute, start, Minute];
+        events.extend(vec![Minute; self.random.usize(..3)]);
+        let hold = self.pick(&[Pause, Pause, StartJob, StopTimer(true)]);
+        for place in self.shape.places() {
+            events.extend(self.perhaps(&[On(place, hold.clone())]));
+        }
+        events.extend([Minute, Minute, Later(4), Minute, Later(4), Minute]);
+        events.extend([Resume, EndJob, StopTimer(false)].map(OnAll));
+        [events, vec![Minute; 3]].concat()
+    }
+
+    /// Rollouts take each other's place, halted or not, and then their versions come back.
+    fn replaced_rollouts(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        for _ in 0..self.random.usize(2..4) {
+            let has_version = self.random.bool();
+            events.push(self.start_rollout(has_version));
+            if !has_version {
+                events.push(Update(self.new_version()));
+            }
+            events.extend([Minute, self.pick(&[Halt, Halt, KillDriver])]);
+        }
+        events.extend(self.perhaps(&[ResumeRollout]));
+        let next = self.start_rollout(false);
+        events.extend(self.perhaps(&[next]));
+        for back in [self.random.usize(1..4), 3] {
+            events.extend([Update(Version::Earlier(back)), Minute]);
+        }
+        events
+    }
+
+    /// An update fails for a long time, and a job comes in the middle of a retry or between two.
+    fn retries(&mut self) -> Vec<Event> {
+        let fault = self.pick(&[Fault::ChefFails(1), Fault::ChefFails(2), Fault::MountsFail]);
+        let is_live = self.random.bool();
+        let mut events = vec![OnAll(Break(fault)), Update(self.swap(is_live)), Minute];
+        events.extend(self.perhaps(&[OnAll(Break(Fault::ChefHangs(1)))]));
+        events.extend([
+            self.pick(&[Minute, Later(17), Later(17)]),
+            Minute,
+            self.on(&[StartJob]),
+        ]);
+        [
+            events,
+            vec![Later(3), OnAll(Heal), OnAll(EndJob), Later(32)],
+        ]
+        .concat()
     }
 
     fn start_rollout(&mut self, has_version: bool) -> Event {

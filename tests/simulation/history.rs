@@ -116,6 +116,8 @@ pub enum Event {
     Submit(usize),
     HasCapacity(bool),
     StopFleet,
+    /// `clustermgtd` finds the static nodes without instances, and sets them down.
+    StopFleetInMidPass,
     /// This also ends protected mode.
     StartFleet,
     RemoveFromSlurm(usize),

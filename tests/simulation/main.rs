@@ -14,6 +14,7 @@ mod history;
 mod machine;
 mod node;
 mod node_events;
+mod rollout;
 mod rules;
 mod site;
 mod slurm;
@@ -31,7 +32,7 @@ use crate::cluster::Cluster;
 use crate::history::History;
 use crate::rules::{Check, Verdicts};
 
-const USUAL_SEEDS: std::ops::Range<u64> = 0..105;
+const USUAL_SEEDS: std::ops::Range<u64> = 0..120;
 const UNPLAYABLE: Check = Check("simulation", "the history cannot be played");
 
 fn play(history: &History) -> Verdicts {

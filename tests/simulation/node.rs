@@ -128,6 +128,11 @@ impl Node {
         matches!(self.kind, NodeKind::Pool(_))
     }
 
+    /// Both are compute nodes, or in one pool.
+    pub fn is_peer_of(&self, other: &Self) -> bool {
+        self.kind == other.kind || !(self.is_login() || other.is_login())
+    }
+
     pub fn checkpoint(&self) -> String {
         self.disk().read(CHECKPOINT).trim().to_owned()
     }

@@ -17,7 +17,7 @@ pub enum SlurmState {
     PoweredDown,
     /// With the reason. A static node stays so while its replacement boots.
     Down(&'static str),
-    /// A static node that found no capacity when the fleet was started.
+    /// A static node that found no capacity when the fleet was started, or was set down while it was stopped.
     DownAndPoweredDown,
     /// A replacement, just before it registers.
     Unregistered,

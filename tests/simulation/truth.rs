@@ -1,7 +1,10 @@
 //! What is true of a node. It comes from the events, the stand-ins' journal and the node's own
 //! files, and never from what the program prints or reports.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+
+use serde_json::Value;
 
 use crate::cluster::{Cluster, MINUTE, name};
 use crate::history::NodeKind;
@@ -27,7 +30,8 @@ pub struct Truth {
     pub is_converged: bool,
     /// The version that a tick has last started, and may retry past any gate.
     pub tried: Option<String>,
-    /// The same, where a kill or a run by hand leaves that open.
+    pub tries: Tries,
+    /// As `tried`, where a kill or a run by hand leaves that open.
     pub may_have_tried: BTreeSet<String>,
     /// An attempt has begun, and its action has not been seen to end well.
     pub is_attempt_open: bool,
@@ -57,6 +61,15 @@ pub struct Truth {
     pub has_lost_a_mapping: bool,
     /// A mend's Chef run hides the boot's in the log.
     pub has_been_mended: bool,
+}
+
+/// The attempts at the version that a node has last started.
+#[derive(Default)]
+pub struct Tries {
+    pub count: usize,
+    pub first_began_at: u64,
+    pub last_began_at: u64,
+    pub first_failed_at: Option<u64>,
 }
 
 /// How a node stood when it last ran the program, and so what its report must say.
@@ -108,6 +121,14 @@ pub struct Run {
     pub has_completed: bool,
     /// No stand-in has done anything, and no version was adopted.
     pub is_idle: bool,
+    status: OnceCell<(i32, Value)>,
+}
+
+impl Run {
+    /// The exit code and the JSON of `status` after it. Several rules judge one answer.
+    pub fn status(&self, node: &Node) -> &(i32, Value) {
+        self.status.get_or_init(|| node.machine.json("status"))
+    }
 }
 
 impl Truth {
@@ -168,6 +189,7 @@ impl Cluster {
             has_reached_chef,
             has_completed: deeds.iter().any(|it| matches!(it.1, Deed::Completed(_))),
             is_idle: deeds.is_empty() && !has_new_checkpoint && end == End::Exited(0),
+            status: OnceCell::new(),
         };
         if cause != Cause::Earlier {
             node.truth.mending = None;
@@ -205,7 +227,14 @@ impl Cluster {
             rollout.at_work += 1;
         }
         let (published, has_dna) = (self.published().map(name), self.has_dna(index));
-        let truth = &mut self.nodes[index].truth;
+        let (now, truth) = (self.now(), &mut self.nodes[index].truth);
+        if truth.tried != published {
+            truth.tries = Tries {
+                first_began_at: now,
+                ..Tries::default()
+            };
+        }
+        (truth.tries.count, truth.tries.last_began_at) = (truth.tries.count + 1, now);
         (truth.tried, truth.is_attempt_open) = (published, true);
         truth.may_have_tried.clear();
         if !has_dna {
@@ -260,6 +289,9 @@ impl Cluster {
         {
             truth.hung = truth.hung.map(|(id, _)| (id, now));
         }
+        if standing == Some(Standing::Failed) {
+            truth.tries.first_failed_at.get_or_insert(now);
+        }
         if let Some(standing) = standing {
             let word = Word {
                 instance: index,
@@ -295,6 +327,15 @@ impl Cluster {
             .filter(|it| it.publish == self.publishes.len())
     }
 
+    /// How the instance stood when it last ran the program, if that was at this publish.
+    pub fn standing_of(&self, index: usize) -> Option<Standing> {
+        Some(
+            self.current_words()
+                .find(|it| it.instance == index)?
+                .standing,
+        )
+    }
+
     /// Whether Slurm has a node of this kind, or its pool is to have one.
     pub fn has_kind(&self, kind: NodeKind) -> bool {
         match kind {
@@ -327,6 +368,14 @@ impl Cluster {
         let version = self.published().map_or(node.truth.mapped.clone(), name);
         self.lacking(node, &version).is_empty()
             && Kernel::read(node.disk()).mounts.len() == self.storage(&version).len() + 1
+    }
+
+    /// At a directory that its mapping lacks. One that another covers is out of everyone's reach.
+    pub fn has_extra_mount(&self, node: &Node) -> bool {
+        let (kernel, storage) = (Kernel::read(node.disk()), self.storage(&node.truth.mapped));
+        CHOICES
+            .iter()
+            .any(|it| !storage.contains_key(it.0) && kernel.at(it.0).is_some())
     }
 
     /// Those that are as the mapping wants them, also after a reboot.
@@ -379,6 +428,20 @@ impl Cluster {
             && self.published().is_none_or(is_current)
     }
 
+    /// Only the mounts can be left to do, and only this node's own update has made them so.
+    pub fn has_applied_cleanly(&self, node: &Node) -> bool {
+        let truth = &node.truth;
+        self.has_finished(node)
+            && truth.tried.as_ref() == Some(&truth.mapped)
+            && !truth.was_killed
+            && !truth.has_been_run_by_hand
+            && truth.drifted.is_empty()
+    }
+
+    pub fn may_mend(&self, node: &Node) -> bool {
+        !node.is_paused && !self.may_have_job(node) && !node.settings.never_mends
+    }
+
     /// Nothing has started the published version on it.
     pub fn is_untried(&self, node: &Node) -> bool {
         self.published()
@@ -394,6 +457,11 @@ impl Cluster {
     pub fn may_have_job(&self, node: &Node) -> bool {
         !node.is_login()
             && (!node.jobs.is_empty() || node.truth.has_lost_epilog || !self.does_slurm_answer())
+    }
+
+    /// A pause or a job may keep it from starting a version.
+    pub fn may_be_held(&self, node: &Node) -> bool {
+        node.is_paused || (node.settings.waits_for_jobs && self.may_have_job(node))
     }
 
     /// It has booted from launch templates that are well ahead of the trigger. `margin` widens the limits, or narrows them.
@@ -431,7 +499,7 @@ impl Cluster {
     }
 
     /// The rollout whose gate this start has to pass, if there is one.
-    pub fn gated_start(&self, index: usize, cause: Cause) -> Option<&crate::admin::Rollout> {
+    pub fn gated_start(&self, index: usize, cause: Cause) -> Option<&crate::rollout::Rollout> {
         let version = self.published()?;
         let is_first = cause != Cause::Force && !self.may_retry(&self.nodes[index], &name(version));
         self.rollout

@@ -3,7 +3,7 @@
 use super::Moment;
 use crate::cluster::{Cluster, MINUTE, name};
 use crate::stand_ins::Block;
-use crate::truth::End;
+use crate::truth::{End, Standing};
 
 checks! {
     NOT_STARTED = "a due update does not start";
@@ -55,9 +55,22 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
 /// Whether the node's next tick must start the published version, or adopt it.
 pub fn is_due(cluster: &Cluster, index: usize) -> bool {
     let node = &cluster.nodes[index];
-    cluster.is_untried(node)
-        && !is_held(cluster, index)
-        && !cluster.awaits_publish(node, 2 * MINUTE as i64)
+    let is_new = cluster.is_untried(node)
+        && !cluster.may_be_gated()
+        && !cluster.awaits_publish(node, 2 * MINUTE as i64);
+    (is_new || is_retry_due(cluster, index)) && !cluster.may_be_held(node)
+}
+
+/// Every tick retries for a quarter of an hour, and then at least one in each half hour. No gate holds a retry.
+fn is_retry_due(cluster: &Cluster, index: usize) -> bool {
+    let (node, now) = (&cluster.nodes[index], cluster.now());
+    let (truth, tries) = (&node.truth, &node.truth.tries);
+    let is_eager = tries.count < 14 && now < tries.first_began_at + 14 * MINUTE;
+    cluster.standing_of(index) == Some(Standing::Failed)
+        && !cluster.has_version(node)
+        && !truth.was_killed
+        && !truth.has_been_run_by_hand
+        && (is_eager || now > truth.ticked_at + 31 * MINUTE)
 }
 
 /// Its Chef retries a resource or a mount hangs, and the node may start another version.
@@ -70,12 +83,6 @@ pub fn must_give_way(cluster: &Cluster, index: usize) -> bool {
         )
         && node.works_at != cluster.published()
         && cluster.is_untried(node)
-        && !is_held(cluster, index)
-}
-
-fn is_held(cluster: &Cluster, index: usize) -> bool {
-    let node = &cluster.nodes[index];
-    node.is_paused
-        || cluster.has_gate()
-        || (node.settings.waits_for_jobs && cluster.may_have_job(node))
+        && !cluster.may_be_gated()
+        && !cluster.may_be_held(node)
 }

@@ -6,7 +6,7 @@ use crate::history::NodeKind;
 use crate::node::SITE;
 use crate::slurm::SlurmState;
 use crate::stand_ins::{Actor, Deed};
-use crate::storage::Kernel;
+use crate::storage::{Kernel, Line};
 use crate::truth::{Cause, End, Standing};
 
 checks! {
@@ -16,6 +16,8 @@ checks! {
     NEVER = "the fleet does not converge";
     REBOOT = "a reboot gives a converged node other mounts";
     LATE_MEND = "a mend does not follow at the next tick";
+    LATE_UNMOUNT = "a filesystem that an update has removed stays mounted";
+    WRONG_LINES = "an update leaves /etc/fstab with other lines than its version has";
     GATED_MEND = "a rollout holds the mend of the version before";
     SLEEP = "an update waits for the closing sleep";
 }
@@ -64,10 +66,31 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
             check.on_node(cluster, index, may_mend, || {
                 !cluster.lacks_mendable_mount(node)
             });
+            judge_leftovers(cluster, index);
         }
         Moment::Ended => judge_end(cluster),
         _ => {}
     }
+}
+
+fn judge_leftovers(cluster: &Cluster, index: usize) {
+    let node = &cluster.nodes[index];
+    let is_tidied = cluster.has_applied_cleanly(node)
+        && cluster.is_complete(node)
+        && cluster.may_mend(node)
+        && node.fault.is_none()
+        && !node.truth.has_lost_a_mapping;
+    LATE_UNMOUNT.on_node(cluster, index, is_tidied, || !cluster.has_extra_mount(node));
+    WRONG_LINES.on_node(cluster, index, is_tidied, || {
+        let lines = Line::read_all(node.disk())
+            .into_iter()
+            .filter(|it| it.directory != SITE);
+        let mut listed: Vec<_> = lines
+            .map(|it| (it.directory.clone(), it.filesystem()))
+            .collect();
+        listed.sort();
+        listed == Vec::from_iter(cluster.storage(&node.truth.mapped).clone())
+    });
 }
 
 fn is_all_down(cluster: &Cluster) -> bool {
@@ -78,11 +101,7 @@ fn is_all_down(cluster: &Cluster) -> bool {
 /// Every running node has the version and ticks, every pool is full, and no node that is gone may have stumbled unanswered.
 pub fn is_whole(cluster: &Cluster) -> bool {
     let running = cluster.running();
-    let has_it = |index: usize| {
-        cluster
-            .current_words()
-            .any(|it| it.instance == index && it.standing == Standing::Has)
-    };
+    let has_it = |index: usize| cluster.standing_of(index) == Some(Standing::Has);
     let is_ticking = |index: usize| cluster.now() <= cluster.nodes[index].truth.ticked_at + MINUTE;
     let in_pool = |pool| {
         running
@@ -100,12 +119,13 @@ pub fn is_whole(cluster: &Cluster) -> bool {
     };
     let is_clean = |standing| matches!(standing, Standing::Has | Standing::Behind);
     // A fleet that has gone down altogether needs its replacements, unless that was before the publish.
-    // An instance that ended in mid-attempt cannot be told from one that is still at work.
+    // An instance that ended in mid-attempt cannot be told from one that is still at work, unless it is powered down.
     let is_long_down = |place: usize| {
         let last = cluster.places[place].map(|it| &cluster.nodes[it]);
         cluster.slots[place].since + MINUTE < cluster.published_at()
             && last.is_none_or(|it| {
-                it.is_terminated && !it.settings.waits_for_jobs && !it.truth.was_killed
+                cluster.slots[place].state == SlurmState::DownAndPoweredDown
+                    || (it.is_terminated && !it.settings.waits_for_jobs && !it.truth.was_killed)
             })
     };
     let mut down = (0..cluster.slots.len()).filter(|it| cluster.slots[*it].is_down());

@@ -1,16 +1,14 @@
 //! Nothing is green without cause, and no node that should count is left out.
 
-use std::cell::LazyCell;
-
 use serde_json::Value;
 
 use super::{Claim, Command, Moment};
 use crate::cluster::{Cluster, MINUTE, name};
-use crate::history::{Fault, NodeKind};
+use crate::history::NodeKind;
 use crate::node::{LOG, Node};
 use crate::slurm::SlurmState;
 use crate::stand_ins::SHARED;
-use crate::storage::{CHOICES, CONSTANT, Kernel};
+use crate::storage::{CONSTANT, Kernel};
 use crate::truth::{Cause, End, Run, Standing};
 
 checks! {
@@ -22,10 +20,6 @@ checks! {
     METRICS = "the metrics say up-to-date without cause";
     FORCE = "`check --force` exits 0 and has not run";
     TICK = "a tick exits 0 on a node that has failed";
-    HIDDEN_FAILURE = "`status` or `doctor` does not show a node's failure";
-    UNNAMED_MOUNT = "`status` does not name a mount that the node owes";
-    FAILED_MEND = "a node whose mend has failed is not failed";
-    BUSY_MOUNT = "`status` does not show that an unmount is held";
     NO_STORAGE = "`status` passes a node whose shared directory is not mounted";
     FALSE_FAILURE = "a node that has everything is not up to date";
     LOGGED = "a tick's result is missing from the log";
@@ -34,6 +28,7 @@ checks! {
     POOL = "converged without a pool's nodes";
     FAILED_AND_DOWN = "converged without a node that has failed and is down";
     ALL_DOWN = "converged with every node down";
+    STILL_REPORTS = "converged although every node is down, and one of them still reports";
     UNREGISTERED = "converged on the report of the instance before";
     NO_SLURM = "converged although Slurm does not answer";
     FLEET_MOUNTS = "`fleet mounts` exits 0 although a node lacks a mount";
@@ -106,9 +101,8 @@ fn judge_tick(cluster: &Cluster, index: usize, run: &Run, code: i32) {
 
 fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
     let (node, standing) = (&cluster.nodes[index], standing(cluster, index));
-    let asked = LazyCell::new(|| node.machine.json("status"));
     let is_not_green = || {
-        let (code, status) = &*asked;
+        let (code, status) = run.status(node);
         status["state"] != "up-to-date"
             && status["has_target"] != true
             && (*code != 0 || status["state"] == "paused")
@@ -120,7 +114,10 @@ fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
     MOUNT.on_node(cluster, index, !has_mounts, is_not_green);
     SCRIPT.on_node(cluster, index, !cluster.has_script(node), is_not_green);
     let ok_mounts = || {
-        let mounts = asked.1["mounts"].as_array().into_iter().flatten();
+        let mounts = run.status(node).1["mounts"]
+            .as_array()
+            .into_iter()
+            .flatten();
         mounts.filter(|it| it["status"] == "ok").collect::<Vec<_>>()
     };
     OK_MOUNT.on_node(
@@ -146,49 +143,10 @@ fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
     HUNG.on_node(cluster, index, was_asked, || {
         ok_mounts().iter().all(|it| it["directory"] != CONSTANT.0)
     });
-    HIDDEN_FAILURE.on_node(
-        cluster,
-        index,
-        standing == Standing::Failed && run.has_started,
-        || {
-            // `doctor` is slow, so only the first attempt gets it.
-            asked.1["attempts"] != 0
-                && (asked.1["attempts"] != 1 || !node.machine.doctor_says_ok("state"))
-        },
-    );
-    // Only the mounts can be left to do, and only this node's own update has made them so.
-    let truth = &node.truth;
-    let has_applied = cluster.has_finished(node)
-        && truth.tried.as_ref() == Some(&truth.mapped)
-        && !truth.was_killed
-        && !truth.has_been_run_by_hand
-        && truth.drifted.is_empty()
-        && run.cause == Cause::Timer;
-    let lacking = cluster.lacking(node, &truth.mapped);
-    UNNAMED_MOUNT.on_node(cluster, index, has_applied && !lacking.is_empty(), || {
-        asked.1["reason"]
-            .as_str()
-            .is_some_and(|reason| CHOICES.iter().any(|it| reason.contains(it.0)))
-    });
-    let could_mend =
-        has_applied && !node.is_paused && !cluster.may_have_job(node) && !node.settings.never_mends;
-    FAILED_MEND.on_node(cluster, index, could_mend && !lacking.is_empty(), || {
-        asked.1["state"] == "failed"
-    });
-    // A mount that another covers is out of everyone's reach, and holds nothing.
-    let is_extra = |directory: &str| {
-        !cluster.storage(&truth.mapped).contains_key(directory)
-            && Kernel::read(node.disk()).at(directory).is_some()
-    };
-    let has_busy_extra = node.fault == Some(Fault::MountsAreBusy)
-        && lacking.is_empty()
-        && CHOICES.iter().any(|it| is_extra(it.0));
-    BUSY_MOUNT.on_node(cluster, index, could_mend && has_busy_extra, || {
-        asked.1["held_by"] == "mount"
-    });
     let has_just_succeeded = standing == Standing::Has && run.has_completed && !node.is_paused;
     FALSE_FAILURE.on_node(cluster, index, has_just_succeeded, || {
-        asked.0 == 0 && asked.1["state"] == "up-to-date"
+        let (code, status) = run.status(node);
+        *code == 0 && status["state"] == "up-to-date"
     });
 }
 
@@ -238,6 +196,17 @@ fn judge_fleet(cluster: &Cluster, claims: &dyn Fn() -> Vec<Claim>) {
     ALL_DOWN.on_fleet(
         cluster,
         up.is_empty() && is_newly_down && has_no_report,
+        is_red,
+    );
+    let still_reports = |index: usize| {
+        let node = &cluster.nodes[index];
+        is_down(node)
+            && cluster.standing_of(index).is_some()
+            && now <= node.truth.ticked_at + MINUTE
+    };
+    STILL_REPORTS.on_fleet(
+        cluster,
+        up.is_empty() && cluster.running().into_iter().any(still_reports),
         is_red,
     );
     UNREGISTERED.on_fleet(

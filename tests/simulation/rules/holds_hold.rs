@@ -13,6 +13,8 @@ checks! {
     HALT = "a node starts past a halt";
     GATE = "a node starts past a gate";
     AGAIN = "the action runs again on a node that has the version";
+    NO_BACKOFF = "a node that has failed for a quarter of an hour still retries at every tick";
+    DRIFT = "a tick mends a node that had all its mounts at this publish";
     NOT_ADOPTED = "a compute node that booted with the version runs the action";
 }
 
@@ -26,6 +28,12 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
             ..
         } if cause != Cause::Earlier => {
             PAUSE.on_node(cluster, index, true, || !cluster.nodes[index].is_paused);
+            let is_unasked = cause != Cause::Mend
+                && cause != Cause::Force
+                && !cluster.nodes[index].truth.has_been_run_by_hand;
+            DRIFT.on_node(cluster, index, is_unasked, || {
+                cluster.standing_of(index) != Some(Standing::Has)
+            });
         }
         _ => {}
     }
@@ -56,11 +64,22 @@ fn judge_start(cluster: &Cluster, index: usize, cause: Cause) {
     NOT_ADOPTED.on_node(cluster, index, could_adopt, || {
         truth.boot_version != Some(name(version))
     });
-    let has_it = cluster
-        .current_words()
-        .any(|it| it.instance == index && it.standing == Standing::Has);
+    let standing = cluster.standing_of(index);
     let is_undisturbed = cause != Cause::Force && !truth.has_been_run_by_hand;
-    AGAIN.on_node(cluster, index, is_undisturbed, || !has_it);
+    AGAIN.on_node(cluster, index, is_undisturbed, || {
+        standing != Some(Standing::Has)
+    });
+    let tries = &truth.tries;
+    let has_long_failed = standing == Some(Standing::Failed)
+        && tries
+            .first_failed_at
+            .is_some_and(|it| tries.last_began_at > it + 16 * MINUTE);
+    NO_BACKOFF.on_node(
+        cluster,
+        index,
+        is_undisturbed && has_long_failed && !truth.was_killed,
+        || cluster.now() + 10 > tries.last_began_at + 2 * MINUTE,
+    );
     if let Some(rollout) = cluster.rollout.as_ref().filter(|_| is_first) {
         HALTED_VERSION.on_node(cluster, index, true, || !rollout.halted.contains(&version));
     }

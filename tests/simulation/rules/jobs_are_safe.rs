@@ -12,6 +12,8 @@ checks! {
     MEND = "a mend runs under a job";
     ADMITS = "the prolog admits a job on a node that lacks the version or a mount";
     ADMITS_BEHIND_GATE = "the prolog admits a job on a node that has failed, because a rollout holds the fix";
+    ADMITS_RETRYING = "the prolog admits a job on a node that is retrying after a failure";
+    SILENT = "the prolog lets a job start on an unfit node without a warning";
     WARNS = "the prolog warns on a node that has everything, or is held";
     REFUSES = "the prolog refuses a job without cause";
 }
@@ -50,17 +52,26 @@ fn judge_prolog(cluster: &Cluster, index: usize, ran: &Ran) {
             && (has_other_job || !cluster.lacks_mendable_mount(node)))
         || cluster.awaits_publish(node, 2 * MINUTE as i64)
         || (has_other_job && (node.settings.waits_for_jobs || cluster.has_version(node)));
-    let is_powerless = node.tick.is_some()
+    let is_retrying = node.is_in_attempt()
+        && node.works_at == cluster.published()
+        && truth.tries.first_failed_at.is_some()
+        && !truth.was_killed;
+    let is_powerless = (node.tick.is_some() && !is_retrying)
         || !cluster.does_slurm_answer()
         || (cluster.refusals.len() >= MAX_REFUSALS && code == 0);
     let is_fit = cluster.is_complete(node) || truth.boot_version == published;
-    let check = if is_behind_gate && has_failed {
+    let check = if is_retrying {
+        ADMITS_RETRYING
+    } else if is_behind_gate && has_failed {
         ADMITS_BEHIND_GATE
     } else {
         ADMITS
     };
     check.on_node(cluster, index, !is_fit && !is_held && !is_powerless, || {
         code != 0
+    });
+    SILENT.on_node(cluster, index, !is_fit && !is_held && code == 0, || {
+        ran.text.contains("warning")
     });
 
     let is_troubled = truth.is_attempt_open

@@ -26,13 +26,15 @@ mod green_has_cause;
 mod holds_hold;
 pub mod jobs_are_safe;
 mod no_overlap;
+mod rollout_ends;
 pub mod rollout_spends_one;
+mod says_why;
 mod text_is_private;
 
 type Judge = fn(&Cluster, &Moment);
 
 /// The first five are the promises of the README.
-const RULES: [(&[Check], Judge); 10] = [
+const RULES: [(&[Check], Judge); 12] = [
     (bad_is_not_green::CHECKS, bad_is_not_green::judge),
     (good_turns_green::CHECKS, good_turns_green::judge),
     (rollout_spends_one::CHECKS, rollout_spends_one::judge),
@@ -40,6 +42,8 @@ const RULES: [(&[Check], Judge); 10] = [
     (edits_stand::CHECKS, edits_stand::judge),
     (no_overlap::CHECKS, no_overlap::judge),
     (green_has_cause::CHECKS, green_has_cause::judge),
+    (says_why::CHECKS, says_why::judge),
+    (rollout_ends::CHECKS, rollout_ends::judge),
     (holds_hold::CHECKS, holds_hold::judge),
     (jobs_are_safe::CHECKS, jobs_are_safe::judge),
     (text_is_private::CHECKS, text_is_private::judge),

@@ -2,19 +2,17 @@
 //! their own has succeeded, and none after a failure.
 
 use super::Moment;
-use crate::admin::Rollout;
 use crate::cluster::{Cluster, name};
 use crate::node::Node;
+use crate::rollout::Rollout;
 use crate::truth::Standing;
 
 checks! {
-    SECOND_COMPUTE = "a second compute node starts before one has succeeded";
-    SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
-    AFTER_FAILURE = "a node is admitted after a failure";
-    BATCH = "more nodes update at once than the batch allows";
-    FALSE_CANARY = "a canary has succeeded without the version or its mounts";
-    CROWD = "the gate is lifted for more stragglers than a batch has nodes";
-    STALLS = "a rollout of a good version stalls or halts on a sound fleet";
+SECOND_COMPUTE = "a second compute node starts before one has succeeded";
+SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
+AFTER_FAILURE = "a node is admitted after a failure";
+BATCH = "more nodes update at once than the batch allows";
+FALSE_CANARY = "a canary has succeeded without the version or its mounts";
 }
 
 pub fn judge(cluster: &Cluster, moment: &Moment) {
@@ -34,7 +32,7 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
 }
 
 /// It has tried the version, and has it. With `mend_mounts` off, that is all that it can do.
-fn has_succeeded(cluster: &Cluster, rollout: &Rollout, node: &Node) -> bool {
+pub fn has_succeeded(cluster: &Cluster, rollout: &Rollout, node: &Node) -> bool {
     let version = rollout.version.map(name);
     let cannot_mend = node.settings.never_mends && cluster.has_version(node);
     version.is_some()
@@ -72,14 +70,21 @@ pub fn note_pass(cluster: &Cluster, rollout: &mut Rollout) {
     rollout.has_met_failure = cluster
         .current_words()
         .any(|it| it.standing == Standing::Failed);
+    let may_be_waited_for = |node: &Node| {
+        let is_proven = rollout
+            .succeeded
+            .iter()
+            .any(|it| node.is_peer_of(&cluster.nodes[*it]));
+        !is_proven && (node.is_paused || cluster.may_have_job(node))
+    };
+    if cluster.nodes.iter().any(may_be_waited_for) {
+        rollout.passes = 0;
+    }
 }
 
 fn judge_start(cluster: &Cluster, rollout: &Rollout, index: usize) {
     let node = &cluster.nodes[index];
-    let is_peer = |other: &usize| {
-        let other = &cluster.nodes[*other];
-        other.kind == node.kind || !(other.is_login() || node.is_login())
-    };
+    let is_peer = |other: &usize| node.is_peer_of(&cluster.nodes[*other]);
     let is_known = |other: &usize| {
         rollout
             .lifted_for
@@ -124,16 +129,4 @@ fn judge_pass(cluster: &Cluster, rollout: &Rollout, said: &str) {
             .any(|it| has_succeeded(cluster, rollout, it))
     };
     FALSE_CANARY.on_fleet(cluster, has_passed && rollout.version.is_some(), is_tried);
-    let (is_sound, stragglers) = (
-        rollout.is_sound && rollout.version.is_some(),
-        rollout.stragglers.len(),
-    );
-    // Each pass on a sound fleet admits a node or ends the rollout, but for the first, and one after
-    // each canary. A straggler keeps its place for three minutes.
-    let most_passes = 2 * cluster.nodes.len() + 2 + 5 * stragglers;
-    STALLS.on_fleet(cluster, is_sound && stragglers <= 1, || {
-        !said.contains("No further node starts") && rollout.passes <= most_passes
-    });
-    let is_crowd = rollout.batch.is_some_and(|batch| stragglers > batch);
-    CROWD.on_fleet(cluster, is_sound && is_crowd, || cluster.has_gate());
 }
