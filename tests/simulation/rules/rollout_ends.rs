@@ -56,7 +56,9 @@ fn judge_lift(cluster: &Cluster, rollout: &Rollout) {
     for index in &ticking {
         let is_at_work = cluster.standing_of(*index) == Some(Standing::Applying)
             && nodes[*index].is_in_attempt();
-        let is_waiting = is_behind(index) && !rollout.excused.contains(index);
+        let is_waiting = is_behind(index)
+            && !rollout.excused.contains(index)
+            && !cluster.awaits_publish(&nodes[*index], 2 * MINUTE as i64);
         EARLY.on_fleet(cluster, true, || !is_waiting && !is_at_work);
 
         let is_peer = |other: &&usize| nodes[*index].is_peer_of(&nodes[**other]);
