@@ -615,7 +615,7 @@ impl Dice {
         ];
         if !has_version {
             events.extend(self.perhaps(&[KillDriver]));
-            events.push(Update(self.new_version()));
+            events.extend((!self.one_in(3)).then(|| Update(self.new_version())));
         }
         let back = self.pick(&[Update, Publish])(Version::Earlier(1));
         [events, self.perhaps(&[Halt]), vec![back, Minute]].concat()

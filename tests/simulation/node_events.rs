@@ -300,7 +300,7 @@ impl Cluster {
             self.run(index, node.machine.program("check --quiet"), Cause::Timer);
         }
         let node = &self.nodes[index];
-        let is_busy = node.tick.is_some();
+        let (is_busy, was_due) = (node.tick.is_some(), chef_always_starts::is_due(self, index));
         let mut prolog = node.machine.program(if is_busy {
             "slurm prolog --timeout 300ms"
         } else {
@@ -315,9 +315,9 @@ impl Cluster {
             lock.unlock().unwrap();
         }
         node.show_jobs(false);
-        if !is_busy {
-            let run = self.take_in_run(index, Cause::Prolog, End::Unseen, false);
-            self.take_in_standing(index, &run);
+        let run = (!is_busy).then(|| self.take_in_run(index, Cause::Prolog, End::Unseen, was_due));
+        if let Some(run) = &run {
+            self.take_in_standing(index, run);
         }
         if ran.code != 0 {
             self.refusals.insert(index);
@@ -325,6 +325,7 @@ impl Cluster {
         self.judge(&Moment::Prolog {
             node: index,
             ran: &ran,
+            run: run.as_ref(),
         });
         ran.code == 0
     }

@@ -13,6 +13,7 @@ checks! {
     ADMITS = "the prolog admits a job on a node that lacks the version or a mount";
     ADMITS_BEHIND_GATE = "the prolog admits a job on a node that has failed, because a rollout holds the fix";
     ADMITS_RETRYING = "the prolog admits a job on a node that is retrying after a failure";
+    NO_TICK = "the prolog does not have a due update or retry run";
     SILENT = "the prolog lets a job start on an unfit node without a warning";
     WARNS = "the prolog warns on a node that has everything, or is held";
     REFUSES = "the prolog refuses a job without cause";
@@ -34,7 +35,20 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
                 node.jobs.is_empty() || node.truth.mending == Some(top_of(directory))
             });
         }
-        Moment::Prolog { node, ran } => judge_prolog(cluster, node, ran),
+        Moment::Prolog {
+            node: index,
+            ran,
+            run,
+        } => {
+            judge_prolog(cluster, index, ran);
+            let truth = &cluster.nodes[index].truth;
+            let may_wait = cluster.does_slurm_answer()
+                && cluster.refusals.len() - usize::from(ran.code != 0) < MAX_REFUSALS
+                && truth.boot_version != cluster.published().map(name);
+            if let Some(run) = run {
+                NO_TICK.on_node(cluster, index, run.was_due && may_wait, || run.has_started);
+            }
+        }
         _ => {}
     }
 }

@@ -97,6 +97,8 @@ pub enum Moment<'a> {
     Prolog {
         node: usize,
         ran: &'a Ran,
+        /// What it has had the node do, unless a tick was already at work.
+        run: Option<&'a Run>,
     },
     Asked {
         claims: &'a dyn Fn() -> Vec<Claim>,

@@ -10,6 +10,7 @@ checks! {
     GOES_ON = "a rollout goes on although a node has failed";
     STALLS = "a rollout of a good version stalls or halts on a sound fleet";
     CROWD = "the gate is lifted for more stragglers than a batch has nodes";
+    HIDDEN = "`fleet` does not show a rollout that has halted";
     EARLY = "the gate is lifted while a node waits for it, or is at work";
     UNPROVEN = "the gate is lifted for two nodes, of whose own none has succeeded";
 }
@@ -29,6 +30,11 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
         .current_words()
         .any(|it| it.standing == Standing::Failed);
     GOES_ON.on_fleet(cluster, has_failure, || has_halted);
+    HIDDEN.on_fleet(cluster, has_halted, || {
+        let shown = &cluster.head.json("fleet").1["rollout"];
+        shown["version"].as_str() == rollout.version.map(name).as_deref()
+            && !shown["halted"].is_null()
+    });
 
     // Each pass on a sound fleet admits a node or ends the rollout, but for the first, and one after
     // each canary. A straggler keeps its place for three minutes.

@@ -75,7 +75,14 @@ pub fn note_pass(cluster: &Cluster, rollout: &mut Rollout) {
             .succeeded
             .iter()
             .any(|it| node.is_peer_of(&cluster.nodes[*it]));
-        !is_proven && (node.is_paused || cluster.may_have_job(node))
+        let is_held = |it: &Node| it.is_paused || cluster.may_have_job(it);
+        let held_peers = cluster
+            .nodes
+            .iter()
+            .filter(|it| node.is_peer_of(it) && is_held(it));
+        // A pool's last node can go with the gate, unless it has to be the canary.
+        let may_go_alone = node.is_login() && !rollout.succeeded.is_empty();
+        !is_proven && held_peers.count() > usize::from(may_go_alone)
     };
     if cluster.nodes.iter().any(may_be_waited_for) {
         rollout.passes = 0;
