@@ -15,7 +15,7 @@ pub struct Rollout {
     pub version: Option<usize>,
     /// The number of that version's publish.
     pub publish: usize,
-    started_at: u64,
+    pub started_at: u64,
     pub is_halted: bool,
     /// Those of the halted rollouts that it has replaced, and the version from before them.
     pub halted: Vec<usize>,

@@ -13,6 +13,7 @@ use crate::truth::{Cause, End, Run, Standing};
 
 checks! {
     VERSION = "up-to-date without the version";
+    MID_UPDATE = "up-to-date in the middle of an update, or after a kill there";
     MOUNT = "up-to-date without a mount";
     SCRIPT = "up-to-date without its script";
     OK_MOUNT = "a mount is ok and is not there";
@@ -40,6 +41,14 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
             if let End::Exited(code) = run.end {
                 judge_status(cluster, node, run);
                 judge_tick(cluster, node, run, code);
+            } else {
+                let lacks_version = !cluster.has_version(&cluster.nodes[node]);
+                MID_UPDATE.on_node(
+                    cluster,
+                    node,
+                    lacks_version && run.cause != Cause::Earlier,
+                    || run.status(&cluster.nodes[node]).1["has_target"] == false,
+                );
             }
         }
         Moment::Asked { claims } => judge_fleet(cluster, claims),

@@ -41,10 +41,16 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
             run,
         } => {
             judge_prolog(cluster, index, ran);
-            let truth = &cluster.nodes[index].truth;
+            let (node, others) = (
+                &cluster.nodes[index],
+                cluster.refusals.len() - usize::from(ran.code != 0),
+            );
+            // It waits for a failed node only if it could then refuse.
+            let may_have_failed =
+                node.truth.is_attempt_open || !cluster.lacking(node, &node.truth.mapped).is_empty();
             let may_wait = cluster.does_slurm_answer()
-                && cluster.refusals.len() - usize::from(ran.code != 0) < MAX_REFUSALS
-                && truth.boot_version != cluster.published().map(name);
+                && (others < MAX_REFUSALS || !may_have_failed)
+                && node.truth.boot_version != cluster.published().map(name);
             if let Some(run) = run {
                 NO_TICK.on_node(cluster, index, run.was_due && may_wait, || run.has_started);
             }

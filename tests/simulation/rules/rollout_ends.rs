@@ -11,20 +11,36 @@ checks! {
     STALLS = "a rollout of a good version stalls or halts on a sound fleet";
     CROWD = "the gate is lifted for more stragglers than a batch has nodes";
     HIDDEN = "`fleet` does not show a rollout that has halted";
+    NO_DRIVER = "`fleet` does not say that a rollout has no driver";
     EARLY = "the gate is lifted while a node waits for it, or is at work";
     UNPROVEN = "the gate is lifted for two nodes, of whose own none has succeeded";
 }
 
 pub fn judge(cluster: &Cluster, moment: &Moment) {
-    let (Moment::Pass { said }, Some(rollout)) = (moment, &cluster.rollout) else {
+    let is_at_work = |it: &&Rollout| {
+        it.version.is_some() && it.version == cluster.published() && cluster.does_slurm_answer()
+    };
+    let Some(rollout) = cluster.rollout.as_ref().filter(is_at_work) else {
         return;
     };
-    if rollout.version.is_none()
-        || rollout.version != cluster.published()
-        || !cluster.does_slurm_answer()
-    {
-        return;
+    match moment {
+        Moment::Pass { said } => judge_pass(cluster, rollout, said),
+        Moment::Asked { .. } => {
+            let is_orphaned =
+                cluster.driver.is_none() && !rollout.is_halted && rollout.lifted_for.is_none();
+            NO_DRIVER.on_fleet(cluster, is_orphaned, || {
+                cluster
+                    .head
+                    .run("fleet")
+                    .text
+                    .contains("no driver is running")
+            });
+        }
+        _ => {}
     }
+}
+
+fn judge_pass(cluster: &Cluster, rollout: &Rollout, said: &str) {
     let has_halted = said.contains("No further node starts");
     let has_failure = cluster
         .current_words()

@@ -12,7 +12,8 @@ SECOND_COMPUTE = "a second compute node starts before one has succeeded";
 SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
 AFTER_FAILURE = "a node is admitted after a failure";
 BATCH = "more nodes update at once than the batch allows";
-FALSE_CANARY = "a canary has succeeded without the version or its mounts";
+POOR_CANARY = "a dynamic or login node is the canary although a static one is idle";
+    FALSE_CANARY = "a canary has succeeded without the version or its mounts";
 }
 
 pub fn judge(cluster: &Cluster, moment: &Moment) {
@@ -116,6 +117,23 @@ fn judge_start(cluster: &Cluster, rollout: &Rollout, index: usize) {
     if rollout.lifted_for.is_some() {
         return;
     }
+    let is_static = |node: &Node| !node.is_login() && !cluster.shape.are_dynamic[node.place];
+    let is_fit = |other: usize| {
+        let node = &cluster.nodes[other];
+        is_static(node)
+            && node.jobs.is_empty()
+            && node.idle_since < rollout.started_at
+            && node.truth.boot_version != rollout.version.map(name)
+            && cluster.standing_of(other) == Some(Standing::Behind)
+            && !rollout.excused.contains(&other)
+    };
+    let is_chosen =
+        rollout.canary.is_none() && rollout.starters.is_empty() && !rollout.has_canary_passed;
+    POOR_CANARY.on_fleet(
+        cluster,
+        is_chosen && cluster.running().into_iter().any(is_fit),
+        || is_static(node),
+    );
     AFTER_FAILURE.on_fleet(cluster, true, || !rollout.has_met_failure);
     let live = cluster
         .nodes

@@ -12,6 +12,7 @@ checks! {
     BOOTED = "`status` is wrong about whether the node booted with its version";
     UNNAMED_MOUNT = "`status` does not name a mount that the node owes";
     FAILED_MEND = "a node whose mend has failed is not failed";
+    HELD_MEND = "a node is failed although only a job holds its mend";
     MEND_CAUSE = "`status` does not say that a mend has failed";
     BUSY_MOUNT = "`status` does not show that an unmount is held";
 }
@@ -79,6 +80,10 @@ fn judge_mounts(cluster: &Cluster, index: usize, run: &Run) {
     });
     FAILED_MEND.on_node(cluster, index, may_mend && lacks_mount, || {
         status()["state"] == "failed"
+    });
+    let is_held = run.has_completed && !node.jobs.is_empty() && !node.settings.never_mends;
+    HELD_MEND.on_node(cluster, index, is_held && lacks_mount, || {
+        status()["state"] == "pending" && status()["held_by"] == "job"
     });
     let has_tried = node.fault == Some(Fault::MountsFail) && cluster.lacks_mendable_mount(node);
     MEND_CAUSE.on_node(cluster, index, may_mend && has_tried, || {
