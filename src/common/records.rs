@@ -17,7 +17,7 @@ use crate::sys::{exhausted, file, sensitive};
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct RecordFile<T> {
-    path: PathBuf,
+    pub path: PathBuf,
     writer: Writer,
     content: PhantomData<T>,
 }

@@ -2,6 +2,8 @@
 
 use std::cell::LazyCell;
 use std::fmt::Display;
+use std::path::Path;
+use std::time::SystemTime;
 
 use crate::chef::evidence::Evidence;
 use crate::chef::{adoption, chef_log};
@@ -216,13 +218,18 @@ pub fn ledger_after(cx: &Context, facts: &Facts, evidence: &Evidence) -> (Ledger
 
 /// A mapping that is newer than Chef's log was edited by hand.
 fn has_chef_written_mapping(cx: &Context) -> bool {
-    let written_at = |path| {
-        cx.path(path)
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok()
-    };
-    written_at(paths::STORAGE_MAPPING) <= written_at(paths::CHEF_LOG)
+    written_at(&cx.path(paths::STORAGE_MAPPING)) <= written_at(&cx.path(paths::CHEF_LOG))
+}
+
+/// The last mapping that is known is in the record or in our copy. Each Chef run renews the cookbook's copy.
+fn has_chef_run_since_last_look(cx: &Context) -> bool {
+    let last_look =
+        written_at(&attempt::record_file(cx).path).max(written_at(&files::copy_path(cx)));
+    written_at(&cx.path(paths::PREVIOUS_STORAGE_MAPPING)) > last_look
+}
+
+fn written_at(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
 }
 
 pub fn cannot_be_checked(problem: impl Display) -> String {
@@ -306,7 +313,7 @@ pub fn note_mapping(cx: &Context, facts: &Facts) -> Noted {
             (ledger.mapping.as_ref()).is_some_and(|last| last.entries != file.entries);
         if has_changed
             && !file.is_ours
-            && has_chef_written_mapping(cx)
+            && has_chef_run_since_last_look(cx)
             && let Some(Ok(between)) = cookbooks_copy(cx).as_deref().map(Mapping::parse)
         {
             ledger.note(between);
