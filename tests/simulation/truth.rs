@@ -59,6 +59,8 @@ pub struct Truth {
     /// Those that no tick has followed. After three, no file has the mapping of the first.
     pub unseen_runs_by_hand: usize,
     pub has_lost_a_mapping: bool,
+    /// An unwanted mount that another has covered is forgotten, and stays if it is uncovered again.
+    pub has_had_covered_mount: bool,
     /// A mend's Chef run hides the boot's in the log.
     pub has_been_mended: bool,
 }
@@ -266,7 +268,12 @@ impl Cluster {
             .filter(|_| is_settled)
             .collect();
         let node = &mut self.nodes[index];
+        let kernel = Kernel::read(node.disk());
         let truth = &mut node.truth;
+        truth.has_had_covered_mount |= kernel
+            .mounts
+            .iter()
+            .any(|it| kernel.at(&it.directory).is_none());
         truth.completed = is_complete.then_some(publish).or(truth.completed);
         truth.fully_mounted = has_wanted.then_some(publish).or(truth.fully_mounted);
         truth.owed_under_job = published

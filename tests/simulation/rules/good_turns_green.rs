@@ -80,7 +80,12 @@ fn judge_leftovers(cluster: &Cluster, index: usize) {
         && cluster.may_mend(node)
         && node.fault.is_none()
         && !node.truth.has_lost_a_mapping;
-    LATE_UNMOUNT.on_node(cluster, index, is_tidied, || !cluster.has_extra_mount(node));
+    LATE_UNMOUNT.on_node(
+        cluster,
+        index,
+        is_tidied && !node.truth.has_had_covered_mount,
+        || !cluster.has_extra_mount(node),
+    );
     WRONG_LINES.on_node(cluster, index, is_tidied, || {
         let lines = Line::read_all(node.disk())
             .into_iter()
