@@ -81,8 +81,12 @@ fn judge_mounts(cluster: &Cluster, index: usize, run: &Run) {
     FAILED_MEND.on_node(cluster, index, may_mend && lacks_mount, || {
         status()["state"] == "failed"
     });
-    let is_held =
-        run.has_completed && !node.jobs.is_empty() && !node.is_paused && !node.settings.never_mends;
+    let is_held = run.has_completed
+        && node.truth.mending.is_none()
+        && !node.truth.has_had_covered_mount
+        && !node.jobs.is_empty()
+        && !node.is_paused
+        && !node.settings.never_mends;
     HELD_MEND.on_node(cluster, index, is_held && lacks_mount, || {
         status()["state"] == "pending" && status()["held_by"] == "job"
     });
