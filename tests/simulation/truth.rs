@@ -334,6 +334,12 @@ impl Cluster {
             .filter(|it| it.publish == self.publishes.len())
     }
 
+    /// By its last word at this publish.
+    pub fn has_any_failed(&self) -> bool {
+        self.current_words()
+            .any(|it| it.standing == Standing::Failed)
+    }
+
     /// How the instance stood when it last ran the program, if that was at this publish.
     pub fn standing_of(&self, index: usize) -> Option<Standing> {
         Some(

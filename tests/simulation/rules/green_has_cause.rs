@@ -77,10 +77,6 @@ fn judge_without_storage(cluster: &Cluster) {
     }
 }
 
-fn standing(cluster: &Cluster, index: usize) -> Standing {
-    cluster.words[&cluster.nodes[index].name].standing
-}
-
 fn judge_tick(cluster: &Cluster, index: usize, run: &Run, code: i32) {
     let node = &cluster.nodes[index];
     let is_forced = run.cause == Cause::Force && cluster.published().is_some();
@@ -102,14 +98,15 @@ fn judge_tick(cluster: &Cluster, index: usize, run: &Run, code: i32) {
                 .contains("state{state=\"up-to-date\"} 1")
         },
     );
-    let is_held = node.is_paused || (node.settings.waits_for_jobs && cluster.may_have_job(node));
-    let has_failed =
-        standing(cluster, index) == Standing::Failed && run.cause == Cause::Timer && !is_held;
+    let is_held = cluster.may_be_held(node);
+    let has_failed = cluster.standing_of(index) == Some(Standing::Failed)
+        && run.cause == Cause::Timer
+        && !is_held;
     TICK.on_node(cluster, index, has_failed, || code != 0);
 }
 
 fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
-    let (node, standing) = (&cluster.nodes[index], standing(cluster, index));
+    let (node, standing) = (&cluster.nodes[index], cluster.standing_of(index));
     let is_not_green = || {
         let (code, status) = run.status(node);
         status["state"] != "up-to-date"
@@ -152,7 +149,8 @@ fn judge_status(cluster: &Cluster, index: usize, run: &Run) {
     HUNG.on_node(cluster, index, was_asked, || {
         ok_mounts().iter().all(|it| it["directory"] != CONSTANT.0)
     });
-    let has_just_succeeded = standing == Standing::Has && run.has_completed && !node.is_paused;
+    let has_just_succeeded =
+        standing == Some(Standing::Has) && run.has_completed && !node.is_paused;
     FALSE_FAILURE.on_node(cluster, index, has_just_succeeded, || {
         let (code, status) = run.status(node);
         *code == 0 && status["state"] == "up-to-date"

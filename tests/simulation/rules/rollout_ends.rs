@@ -42,10 +42,7 @@ pub fn judge(cluster: &Cluster, moment: &Moment) {
 
 fn judge_pass(cluster: &Cluster, rollout: &Rollout, said: &str) {
     let has_halted = said.contains("No further node starts");
-    let has_failure = cluster
-        .current_words()
-        .any(|it| it.standing == Standing::Failed);
-    GOES_ON.on_fleet(cluster, has_failure, || has_halted);
+    GOES_ON.on_fleet(cluster, cluster.has_any_failed(), || has_halted);
     HIDDEN.on_fleet(cluster, has_halted, || {
         let shown = &cluster.head.json("fleet").1["rollout"];
         shown["version"].as_str() == rollout.version.map(name).as_deref()

@@ -8,11 +8,11 @@ use crate::rollout::Rollout;
 use crate::truth::Standing;
 
 checks! {
-SECOND_COMPUTE = "a second compute node starts before one has succeeded";
-SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
-AFTER_FAILURE = "a node is admitted after a failure";
-BATCH = "more nodes update at once than the batch allows";
-POOR_CANARY = "a dynamic or login node is the canary although a static one is idle";
+    SECOND_COMPUTE = "a second compute node starts before one has succeeded";
+    SECOND_LOGIN = "a second node of a pool starts before one has succeeded";
+    AFTER_FAILURE = "a node is admitted after a failure";
+    BATCH = "more nodes update at once than the batch allows";
+    POOR_CANARY = "a dynamic or login node is the canary although a static one is idle";
     FALSE_CANARY = "a canary has succeeded without the version or its mounts";
 }
 
@@ -68,9 +68,7 @@ pub fn note_pass(cluster: &Cluster, rollout: &mut Rollout) {
         .iter()
         .filter(|it| cluster.nodes[**it].is_in_attempt())
         .count();
-    rollout.has_met_failure = cluster
-        .current_words()
-        .any(|it| it.standing == Standing::Failed);
+    rollout.has_met_failure = cluster.has_any_failed();
     let may_be_waited_for = |node: &Node| {
         let is_proven = rollout
             .succeeded
